@@ -1,0 +1,1 @@
+"""Record types, stores, datasets and annotation readers. Nothing here loads torch."""

@@ -1,0 +1,50 @@
+"""The one answer normaliser, for vocabularies, targets and scores. It gives what the official VQA scorer's gives."""
+
+import re
+from functools import lru_cache
+
+_MARKS = ';/[]"{}()=+\\_-><@`,?!'
+_NUMBERS = "zero one two three four five six seven eight nine ten"
+_DIGITS = {"none": "0"} | {word: str(value) for value, word in enumerate(_NUMBERS.split())}
+_ARTICLES = ("a", "an", "the")
+_MOST_STOPS = 32  # The official scorer passes a flag of this value where a count belongs.
+
+# The contractions whose apostrophe is put back, by ending.
+_CONTRACTED = {
+    "n't": "ai are ca could did does do had has have is might must need ought sha should was were wo would",
+    "n't've": "could had might should would",
+    "'ve": "could might must not should they we what where who would you",
+    "'d": "he how it someone something there they where who you",
+    "'d've": "he it she somebody someone something there they we who y'all you",
+    "'ll": "how it somebody someone something they what who why y'all you",
+    "'re": "there they what why you",
+    "'s": "he how somebody someone that there what when where who why",
+    "": "ma'am o'clock 'ow's'at 'twas y'all",
+}
+_RESTORED = (
+    {"somebody'd": "somebodyd"}
+    | {  # That first entry is the wrong way round in the official table too.
+        word[:index] + word[index + 1 :]: word
+        for ending, stems in _CONTRACTED.items()
+        for word in (stem + ending for stem in stems.split())
+        for index, character in enumerate(word)
+        if character == "'"
+    }
+)
+
+
+def trim_answer(answer: str) -> str:
+    return answer.replace("\n", " ").replace("\t", " ").strip()
+
+
+@lru_cache(maxsize=1 << 18)
+def normalise_answer(answer: str) -> str:
+    """Lower case, with punctuation and articles dropped, small numbers as digits and apostrophes restored."""
+    original = text = trim_answer(answer)
+    has_grouped_digits = re.search(r"\d,\d", original) is not None
+    for mark in _MARKS:
+        if mark in original:
+            dropped = has_grouped_digits or f"{mark} " in original or f" {mark}" in original
+            text = text.replace(mark, "" if dropped else " ")
+    words = re.sub(r"\.(?!\d)", "", text, count=_MOST_STOPS).lower().split()
+    return " ".join(_DIGITS.get(word) or _RESTORED.get(word, word) for word in words if word not in _ARTICLES)

@@ -1,0 +1,65 @@
+"""`inspect`: what a store, dataset or run holds, from its manifest and index alone."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.files import digest
+from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
+from regionfeat.data.index import SHARDS
+from regionfeat.data.run import best_epoch, read_metrics
+from regionfeat.data.store import Store
+
+
+def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Facts about a store, dataset or run, as plain values that JSON can hold."""
+    folder = Path(path)
+    kind = kind_name(folder)
+    describers = {STORE.name: _store, DATASET.name: _dataset, RUN.name: _run}
+    if kind not in describers:
+        raise RegionfeatError(f"{folder} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
+    return {"kind": kind, **describers[kind](folder)}
+
+
+def _store(folder: Path) -> dict[str, Any]:
+    store = Store(folder)
+    counts, manifest = store.index["regions"], store.manifest
+    shards = list((folder / SHARDS).glob("*.lmdb"))
+    return {
+        "images": len(store),
+        "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
+        **{name: manifest[name] for name in ("feature_width", "dtype", "precision", "weights")},
+        "scene_graphs": sorted(store.index["graph_source"].drop_null().unique().to_pylist()),
+        "shards": len(shards),
+        "bytes": sum(shard.stat().st_size for shard in shards),
+        "first_ids": store.index["id"][:3].to_pylist(),
+        "fingerprint": store.fingerprint,
+        "fingerprint_of": manifest["fingerprint"],
+        "failed": [failure._asdict() for failure in store.failed],
+    }
+
+
+def _dataset(folder: Path) -> dict[str, Any]:
+    manifest = DATASET.read_manifest(folder)
+    return {
+        **manifest["rows"],
+        **{name: manifest["annotations"][name] for name in ("format", "split")},
+        "complete": manifest["complete"],
+        "store": os.path.normpath(folder.resolve() / manifest["store"]),
+        "fingerprint": digest(manifest["fingerprint"]),
+        **manifest["preparation"],
+    }
+
+
+def _run(folder: Path) -> dict[str, Any]:
+    manifest, epochs = RUN.read_manifest(folder), read_metrics(folder)
+    return {
+        "head": manifest["head"],
+        "epochs_done": len(epochs),
+        "best": best_epoch(epochs) if epochs else None,
+        "fingerprint": digest(manifest["fingerprint"]),
+        **{name: manifest[name] for name in ("sizes", "schedule", "settings")},
+    }

@@ -1,0 +1,79 @@
+"""Reading and writing single files: whole or not at all, and with errors that name the file."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from regionfeat.data.errors import RegionfeatError
+
+TEMPORARY_SUFFIX = ".regionfeat-partial"
+
+
+def as_paths(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """One path or several, as a list."""
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+
+
+def temporary_path(folder: Path) -> Path:
+    """A new name that readers ignore, and that the next job in this folder sweeps away."""
+    return folder / f"{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
+
+
+def publish(temporary: Path, final: Path) -> None:
+    """Rename a finished file, such that after a crash the final name is either absent or whole."""
+    _sync(temporary)
+    os.replace(temporary, final)
+    _sync(final.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write, which becomes `path` if the block succeeds."""
+    temporary = temporary_path(path.parent)
+    try:
+        yield temporary
+        publish(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RegionfeatError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_text(path), object_hook=object_hook)
+    except json.JSONDecodeError as error:
+        raise RegionfeatError(f"{path} is not valid JSON: {error}") from error
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,93 @@
+"""The rules that stores, datasets and runs share: a versioned manifest, one job at a time, no silent overwriting."""
+
+import fcntl
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.files import TEMPORARY_SUFFIX, read_json, write_json
+from regionfeat.data.run import BEST, LAST, METRICS, VOCABULARY
+
+MANIFEST = "manifest.json"
+_LOCK = ".lock"
+_FORMAT_PREFIX = "regionfeat-"
+
+
+class Kind(NamedTuple):
+    """One kind of folder. `contents` is all that overwriting deletes, so a user's own files there survive."""
+
+    name: str
+    version: int
+    made_by: str
+    contents: tuple[str, ...]
+
+    def read_manifest(self, folder: Path) -> dict[str, Any]:
+        found = kind_name(folder)
+        if found != self.name:
+            what = f"is a {found}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
+            raise RegionfeatError(f"{folder} {what} a {self.name}; `regionfeat {self.made_by}` makes one")
+        manifest: dict[str, Any] = read_json(folder / MANIFEST)
+        if manifest["version"] > self.version:
+            raise RegionfeatError(f"{folder} has format version {manifest['version']}; upgrade regionfeat to open it")
+        return manifest
+
+    def write_manifest(self, folder: Path, fields: dict[str, Any]) -> None:
+        write_json(folder / MANIFEST, {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields})
+
+    @contextmanager
+    def claim(self, folder: Path) -> Iterator[dict[str, Any] | None]:
+        """Hold `folder` for writing. Yields the manifest that is already there, if any."""
+        if not kind_name(folder) and folder.exists():
+            if not folder.is_dir() or any(not _is_scratch(entry) for entry in folder.iterdir()):
+                raise RegionfeatError(f"{folder} exists and is not a {self.name}; choose a new or empty folder")
+        elif folder.exists():
+            self.read_manifest(folder)
+        created = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder):
+            for leftover in folder.rglob(f"*{TEMPORARY_SUFFIX}"):
+                leftover.unlink()
+            try:
+                yield self.read_manifest(folder) if kind_name(folder) else None
+            finally:
+                if created and not kind_name(folder):  # refused before it began
+                    shutil.rmtree(folder)
+
+    def clear(self, folder: Path) -> None:
+        for path in (folder / name for name in self.contents):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet"))
+DATASET = Kind("dataset", 1, "prepare", ("examples", "images", "vectors.parquet"))
+RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, VOCABULARY))
+
+
+def kind_name(folder: Path) -> str | None:
+    """The name of the kind that `folder` is, or None if it is none of ours."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    manifest = read_json(folder / MANIFEST)
+    name = str(manifest.get("format")) if isinstance(manifest, dict) else ""
+    return name.removeprefix(_FORMAT_PREFIX) if name.startswith(_FORMAT_PREFIX) else None
+
+
+def _is_scratch(path: Path) -> bool:
+    return path.name == _LOCK or path.suffix == TEMPORARY_SUFFIX
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process dies, so a killed job never blocks the next."""
+    with (folder / _LOCK).open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RegionfeatError(f"another job is writing to {folder}; wait for it, or stop it") from None
+        yield

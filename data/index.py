@@ -1,0 +1,91 @@
+"""A store's index: one entry per image, stored or failed.
+
+Workers never touch `index.parquet`. Each sealed shard comes with a journal file of its entries, which readers lay
+over the index and the job's driver later folds into it. So finished work counts even if the driver is killed.
+"""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.errors import DamagedError
+from regionfeat.data.tables import read_table, table_of, write_table
+
+SHARDS = "shards"
+_INDEX = "index.parquet"
+_JOURNAL = "journal"
+
+
+class Entry(NamedTuple):
+    """An image's source, and then either why it failed or where its two records are."""
+
+    id: str
+    source: str
+    source_bytes: int
+    source_mtime_ns: int
+    error: str | None = None
+    regions: int | None = None
+    shard: str | None = None
+    slot: int | None = None
+    checksum: int | None = None
+    graph_source: str | None = None
+    graph_shard: str | None = None
+    graph_slot: int | None = None
+    graph_checksum: int | None = None
+
+
+_TEXT_FIELDS = ("id", "source", "error", "shard", "graph_source", "graph_shard")
+_SCHEMA = pa.schema(
+    (name, pa.string() if name in _TEXT_FIELDS else pa.uint64() if name.endswith("checksum") else pa.int64())
+    for name in Entry._fields
+)
+
+
+def read_index(store: Path) -> pa.Table:
+    """Every image's newest entry, sorted by id."""
+    journal = _read_journal(store)  # first, because a driver deletes it only after updating the index
+    if (store / _INDEX).exists():
+        index = read_table(store / _INDEX)
+    elif any((store / SHARDS).glob("*.lmdb")):
+        raise DamagedError(f"{store / _INDEX} is missing; restore it from a copy")
+    else:
+        index = _SCHEMA.empty_table()
+    if not journal:
+        return index
+    newer = pa.concat_tables(journal)
+    superseded = pc.is_in(index["id"], value_set=newer["id"].combine_chunks())
+    return pa.concat_tables([index.filter(pc.invert(superseded)), newer]).sort_by("id")
+
+
+def write_journal(store: Path, entries: Sequence[Entry]) -> None:
+    """Record entries. Those that name a shard count from the moment that it is sealed."""
+    write_table(store / _JOURNAL / f"{secrets.token_hex(8)}.parquet", table_of(entries, _SCHEMA))
+
+
+def fold_journal(store: Path) -> None:
+    """Bring `index.parquet` up to date. Only the holder of the store's lock may, and with no worker running."""
+    for folder in (SHARDS, _JOURNAL):
+        (store / folder).mkdir(exist_ok=True)
+    journal = list((store / _JOURNAL).glob("*.parquet"))
+    if journal or not (store / _INDEX).exists():
+        write_table(store / _INDEX, read_index(store))
+    for path in journal:
+        path.unlink()
+
+
+def _read_journal(store: Path) -> list[pa.Table]:
+    tables = []
+    for path in (store / _JOURNAL).glob("*.parquet"):
+        try:
+            table = read_table(path)
+        except DamagedError:
+            if path.exists():
+                raise
+            continue  # folded into the index since it was listed
+        if all((store / SHARDS / name).exists() for name in set(table["shard"].drop_null().to_pylist())):
+            tables.append(table)
+    return tables

@@ -1,0 +1,46 @@
+"""The bytes of a store's two kinds of record. `docs/formats.md` describes them."""
+
+import json
+import struct
+
+import numpy as np
+
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Labels, Regions, Relation, SceneGraph, SceneObject
+
+# Width, height, regions, feature width, bytes per feature, a bit per optional column. 32 bytes keep arrays aligned.
+_HEADER = struct.Struct("<6I8x")
+
+
+def encode_regions(regions: Regions) -> bytes:
+    present, columns = 0, [regions.boxes.astype("<f4")]
+    for bit, (name, dtype) in enumerate(OPTIONAL_COLUMNS.items()):
+        if (column := getattr(regions, name)) is not None:
+            present |= 1 << bit
+            columns.append(column.astype(dtype))
+    features = regions.features.astype(regions.features.dtype.newbyteorder("<"), copy=False)
+    header = _HEADER.pack(regions.width, regions.height, *features.shape, features.itemsize, present)
+    return b"".join([header, *(column.tobytes() for column in columns), features.tobytes()])
+
+
+def decode_regions(record: bytearray, image_id: str, labels: Labels, scene_graph: SceneGraph | None) -> Regions:
+    """The arrays are views of `record`."""
+    width, height, count, feature_width, itemsize, present = _HEADER.unpack_from(record)
+    boxes = np.ndarray((count, 4), "<f4", record, _HEADER.size)
+    offset = _HEADER.size + boxes.nbytes
+    columns = {}
+    for bit, (name, dtype) in enumerate(OPTIONAL_COLUMNS.items()):
+        if present >> bit & 1:
+            columns[name] = np.ndarray(count, dtype, record, offset)
+            offset += count * dtype.itemsize
+    features = np.ndarray((count, feature_width), f"<f{itemsize}", record, offset)
+    return Regions(image_id, width, height, features, boxes, labels=labels, scene_graph=scene_graph, **columns)
+
+
+def encode_scene_graph(graph: SceneGraph) -> bytes:
+    return json.dumps(graph._asdict(), separators=(",", ":")).encode()
+
+
+def decode_scene_graph(record: bytearray) -> SceneGraph:
+    fields = json.loads(record)
+    objects = tuple(SceneObject(row, name, tuple(attributes)) for row, name, attributes in fields["objects"])
+    return SceneGraph(fields["source"], objects, tuple(map(Relation._make, fields["relations"])))

@@ -1,0 +1,27 @@
+"""The files of a run that can be read without torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from regionfeat.data.files import read_text, replacing
+
+BEST = "best.safetensors"
+LAST = "last.safetensors"
+VOCABULARY = "vocabulary.json"
+METRICS = "metrics.jsonl"
+
+
+def write_metrics(run: Path, epochs: list[dict[str, Any]]) -> None:
+    with replacing(run / METRICS) as temporary:
+        temporary.write_text("".join(json.dumps(epoch) + "\n" for epoch in epochs), encoding="utf-8")
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """A record for each finished epoch."""
+    return [json.loads(line) for line in read_text(run / METRICS).splitlines()] if (run / METRICS).exists() else []
+
+
+def best_epoch(epochs: list[dict[str, Any]]) -> dict[str, Any]:
+    """The one with the best validation score. Of equals, and so also with no validation, the latest."""
+    return max(reversed(epochs), key=lambda epoch: epoch.get("val_accuracy", 0))

@@ -1,0 +1,102 @@
+"""Reading a store."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from regionfeat.data.files import digest
+from regionfeat.data.folders import STORE
+from regionfeat.data.index import SHARDS, read_index
+from regionfeat.data.records import decode_regions, decode_scene_graph
+from regionfeat.data.regions import Labels, Regions, SceneGraph
+from regionfeat.data.shards import read_record
+
+
+class Failure(NamedTuple):
+    """An image that is not in the store, and why."""
+
+    id: str
+    reason: str
+
+
+class _Locations:
+    """Where one kind of record lies for each image. Arrays, so that forked loader workers share their memory."""
+
+    def __init__(self, store: Path, index: pa.Table, prefix: str) -> None:
+        shards = index[f"{prefix}shard"].combine_chunks().dictionary_encode()
+        self.paths = [os.path.join(store, SHARDS, name) for name in shards.dictionary.to_pylist()]
+        self.shards, self.slots, self.checksums = (
+            column.fill_null(0).to_numpy()
+            for column in (shards.indices, index[f"{prefix}slot"], index[f"{prefix}checksum"])
+        )
+
+    def read(self, row: int) -> bytearray:
+        return read_record(self.paths[self.shards[row]], self.slots.item(row), self.checksums.item(row))
+
+
+class Store(Mapping[str, Regions]):
+    """A read-only mapping from image id to `Regions`, in sorted order, as the store stood when it was opened.
+
+    Records are read on demand and checked. It is safe in threads, and in processes whether forked or spawned.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.manifest = STORE.read_manifest(Path(path))
+        self.path = Path(path).resolve()
+        self.labels = Labels(*(tuple(self.manifest["labels"][name]) for name in Labels._fields))
+        self.feature_width: int = self.manifest["feature_width"]
+        self.fingerprint = digest(self.manifest["fingerprint"])
+
+        index = read_index(self.path)
+        failed = index.filter(index["error"].is_valid())
+        self.failed = list(map(Failure, failed["id"].to_pylist(), failed["error"].to_pylist()))
+        self.index = index.filter(index["error"].is_null())
+        self._regions = _Locations(self.path, self.index, "")
+        self._graphs = _Locations(self.path, self.index, "graph_")
+        self._has_graph = self.index["graph_shard"].is_valid().to_numpy()
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {image_id: row for row, image_id in enumerate(self.index["id"].to_pylist())}
+
+    def __getitem__(self, image_id: str) -> Regions:
+        return decode_regions(
+            self._regions.read(self._rows[image_id]), image_id, self.labels, self.scene_graph(image_id)
+        )
+
+    def __contains__(self, image_id: object) -> bool:
+        return image_id in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r}, {len(self):,} images)"
+
+    def features(self, image_id: str) -> NDArray[np.floating[Any]]:
+        """An image's features alone, (N, D), which is quicker than its whole record."""
+        return decode_regions(self._regions.read(self._rows[image_id]), image_id, self.labels, None).features
+
+    def scene_graph(self, image_id: str) -> SceneGraph | None:
+        """An image's scene graph, without reading its features."""
+        row = self._rows[image_id]
+        return decode_scene_graph(self._graphs.read(row)) if self._has_graph[row] else None
+
+    def checksums(self, image_id: str) -> tuple[int, int]:
+        """Those of the image's regions and of its scene graph. They change whenever the record does."""
+        row = self._rows[image_id]
+        return self._regions.checksums.item(row), self._graphs.checksums.item(row)
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """Open a store for reading."""
+    return Store(path)
