@@ -1,0 +1,1 @@
+"""Image to regions: decoding, the detectors and region selection."""

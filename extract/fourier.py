@@ -1,0 +1,64 @@
+"""A 3x3 convolution over 7x7 grids with 94 multiplications per channel pair, where the direct form takes 441.
+
+One ring of zeros serves both sides of a 7-wide grid, so the padded convolution is a cyclic one on 8x8 and the
+Fourier transform diagonalises it. The transform is orthogonal, so unlike Winograd's it is safe in bfloat16.
+"""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor
+
+from regionfeat.extract.convolution import Convolution
+
+SIDE = 7
+_PERIOD = SIDE + 1
+
+
+def _transforms() -> tuple[Tensor, Tensor, Tensor]:
+    """Matrices with outputs = Back @ ((Kernel @ taps) * (Forth @ inputs)): (T, 49), (T, 9) and (49, T).
+
+    A frequency and its mirror image contribute cos(a + b - c) for the phases a, b, c of an output, a tap and an
+    input. That is 4/3 of the sum of cos(a + s) cos(b + s) cos(c + 2s) over s = 0, 120 and 240 degrees: three real
+    products. The four frequencies that are their own mirror image need one.
+    """
+    cells = torch.cartesian_prod(*[torch.arange(SIDE, dtype=torch.float64)] * 2)
+    taps = torch.cartesian_prod(*[torch.arange(-1, 2, dtype=torch.float64)] * 2)
+    forth, kernel, back = [], [], []
+    for frequency in itertools.product(range(_PERIOD), repeat=2):
+        mirror = tuple(-component % _PERIOD for component in frequency)
+        if mirror < frequency:
+            continue
+        radians = torch.tensor(frequency, dtype=torch.float64) * (2 * math.pi / _PERIOD)
+        shifts, gain = (1, 1.0) if mirror == frequency else (3, 2 * 4 / 3)
+        for shift in (2 * math.pi * third / 3 for third in range(shifts)):
+            forth.append(torch.cos(cells @ radians + 2 * shift))
+            kernel.append(torch.cos(taps @ radians + shift) * gain / _PERIOD**2)
+            back.append(torch.cos(cells @ radians + shift))
+    return torch.stack(forth).float(), torch.stack(kernel).float(), torch.stack(back, dim=1).float()
+
+
+class FourierConvolution:
+    """Equals `Convolution` with ReLU on (grids, channels, 7, 7). Takes float32 weights, and computes in `dtype`."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
+        forth, kernel, back = _transforms()
+        outputs, inputs = weight.shape[:2]
+        self.terms = len(kernel)
+        spectrum = kernel @ weight.reshape(outputs * inputs, 9).T  # (T, outputs * inputs)
+        biases = bias.new_zeros(self.terms, outputs)
+        biases[0] = bias  # the first term is the constant one
+        self.forth, self.back = forth.to(dtype), back.to(dtype)
+        self.products = Convolution(
+            spectrum.view(-1, inputs, 1, 1), biases.flatten(), dtype, groups=self.terms, relu=False
+        )
+
+    def __call__(self, grids: Tensor) -> Tensor:
+        count = len(grids)
+        cells = grids.permute(0, 2, 3, 1).reshape(count, SIDE * SIDE, -1)
+        spectra = torch.bmm(self.forth.expand(count, -1, -1), cells)  # (grids, T, inputs)
+        spectra = self.products(spectra.view(1, 1, count, -1).permute(0, 3, 1, 2))
+        spectra = spectra.permute(0, 2, 3, 1).reshape(count, self.terms, -1)  # (grids, T, outputs)
+        cells = torch.bmm(self.back.expand(count, -1, -1), spectra).relu_()
+        return cells.view(count, SIDE, SIDE, -1).permute(0, 3, 1, 2)

@@ -1,0 +1,51 @@
+"""Everything that decides an image's regions, and the fingerprint that stands for it. Loads no torch."""
+
+import os
+from dataclasses import dataclass
+
+from regionfeat.data.errors import SettingError
+from regionfeat.data.files import digest, file_digest
+from regionfeat.data.fingerprint import Fingerprint
+from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
+from regionfeat.extract.weights import VISUAL_GENOME, Weights, find_weights
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings with their weights found. Small, so that it can be sent to workers."""
+
+    settings: ExtractionSettings
+    weights: Weights
+    rule: SelectionRule
+
+    @classmethod
+    def from_settings(cls, settings: ExtractionSettings) -> "Recipe":
+        weights = find_weights(os.fspath(settings.weights))
+        family = weights.family
+        rule = SelectionRule(*settings.region_limits(), nms_iou=family.nms_iou)
+        if rule.fewest > family.candidates:
+            raise SettingError(f"this detector proposes {family.candidates} regions, so it cannot give {rule.fewest}")
+        if settings.engine == "detectron2" and family != VISUAL_GENOME:
+            raise SettingError("the detectron2 engine runs only the Visual Genome network; leave out --engine")
+        return cls(settings, weights, rule)
+
+    @property
+    def may_round(self) -> bool:
+        """Whether anything may be computed in less than float32."""
+        tuned = self.settings.engine == "tuned" and self.weights.family == VISUAL_GENOME
+        return tuned and self.settings.precision == "auto"
+
+    def fingerprint(self) -> Fingerprint:
+        """Engine, device and precision are left out: they change results only within the parity tolerance."""
+        rule = self.rule
+        return {
+            "detector": self.weights.family.name,
+            "weights_sha256": file_digest(self.weights.checkpoint),
+            "labels": digest(self.weights.labels),
+            "preprocessing": self.weights.family.preprocessing,
+            "size": self.settings.size,
+            "longest_side": longest_side(self.settings.size),
+            "regions": f"{rule.fewest}-{rule.most}" if rule.fewest < rule.most else str(rule.most),
+            "confidence": rule.threshold,
+            "nms_iou": rule.nms_iou,
+        }

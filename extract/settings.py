@@ -1,0 +1,60 @@
+"""The choices that decide what is extracted. Loads no torch, so a mistake is reported at once."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from regionfeat.data.errors import SettingError
+
+VISUAL_GENOME_WEIGHTS = "unc-nlp/frcnn-vg-finetuned"
+DETR_WEIGHTS = "facebook/detr-resnet-50"
+
+ENGINES = ("tuned", "detectron2")
+PRECISIONS = ("auto", "fp32")
+FEATURE_DTYPES = ("float16", "float32")
+SIZES = range(32, 2001)
+SHARD_SIZE = 1000
+
+
+class SelectionRule(NamedTuple):
+    """Keep the regions at or over `threshold`, but no fewer than `fewest` and no more than `most`."""
+
+    fewest: int
+    most: int
+    nms_iou: float | None
+    threshold: float = 0.2
+
+
+@dataclass(frozen=True)
+class ExtractionSettings:
+    """The arguments of `Extractor`, checked."""
+
+    weights: str | os.PathLike[str] = VISUAL_GENOME_WEIGHTS
+    regions: int | str = "36-100"
+    size: int = 600
+    engine: str = "tuned"
+    precision: str = "auto"
+    dtype: str = "float16"
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        self.region_limits()
+        if self.size not in SIZES:
+            raise SettingError(f"size is the short side in pixels, from {SIZES[0]} to {SIZES[-1]}, not {self.size!r}")
+        for name, choices in (("engine", ENGINES), ("precision", PRECISIONS), ("dtype", FEATURE_DTYPES)):
+            if getattr(self, name) not in choices:
+                raise SettingError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}")
+
+    def region_limits(self) -> tuple[int, int]:
+        """The fewest and the most regions."""
+        if match := re.fullmatch(r"(\d+)(?:[-\N{EN DASH}](\d+))?", str(self.regions).replace(" ", "")):
+            fewest, most = int(match[1]), int(match[2] or match[1])
+            if 1 <= fewest <= most:
+                return fewest, most
+        raise SettingError(f"regions must be a count such as 36 or a range such as 10-100, not {self.regions!r}")
+
+
+def longest_side(size: int) -> int:
+    """The cap that goes with a short side: 600 gives Caffe's 1000, and 800 gives DETR's 1333."""
+    return round(size * 5 / 3)

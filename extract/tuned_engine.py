@@ -1,0 +1,70 @@
+"""The Visual Genome network for inference, on torch and torchvision alone."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.ops import nms
+
+from regionfeat.data.errors import UnreadableImageError
+from regionfeat.extract import visual_genome as vg
+from regionfeat.extract.convolution import Convolution
+from regionfeat.extract.precision import CheckedRes5
+from regionfeat.extract.res5 import Res5
+from regionfeat.extract.resnet import Trunk
+
+
+class TunedEngine:
+    """Runs on the device that holds `state`. Only res5 is ever rounded: rounding earlier changes the proposals."""
+
+    def __init__(self, state: vg.State, dtype: torch.dtype) -> None:
+        self.trunk = Trunk(state, vg.RESNET, stages=vg.RES5_STAGE)
+        self.proposer = Proposer(state)
+        self.res5 = Res5(state, dtype) if dtype == torch.float32 else CheckedRes5(state, dtype)
+        self.predictor = {name: tensor for name, tensor in state.items() if name.startswith(vg.PREDICTOR)}
+
+    def __call__(self, pixels: Tensor) -> vg.NetworkOutput:
+        feature_map = self.trunk(pixels)
+        proposals = self.proposer(feature_map, pixels.shape[2], pixels.shape[3])
+        if not len(proposals):
+            raise UnreadableImageError("the detector proposed no regions")
+        features = self.res5(feature_map, proposals)
+        object_logits = self._linear("cls_score", features)
+        embeddings = self.predictor[f"{vg.PREDICTOR}.cls_embedding.weight"][object_logits.argmax(dim=1)]
+        hidden = self._linear("fc_attr", torch.cat([features, embeddings], dim=1)).relu_()
+        return vg.NetworkOutput(proposals, features, object_logits, self._linear("attr_score", hidden))
+
+    def _linear(self, name: str, inputs: Tensor) -> Tensor:
+        layer = f"{vg.PREDICTOR}.{name}"
+        return functional.linear(inputs, self.predictor[f"{layer}.weight"], self.predictor[f"{layer}.bias"])
+
+
+class Proposer:
+    """The region proposal network, on the anchors that the checkpoint stores."""
+
+    def __init__(self, state: vg.State) -> None:
+        self.anchors = state[vg.ANCHORS]  # (A, 4)
+        self.hidden, self.objectness, self.deltas = (
+            Convolution(state[f"{vg.RPN}.{name}.weight"], state[f"{vg.RPN}.{name}.bias"], relu=name == "conv")
+            for name in ("conv", "objectness_logits", "anchor_deltas")
+        )
+
+    def __call__(self, feature_map: Tensor, height: int, width: int) -> Tensor:
+        """At most 300 boxes, (R, 4), in descending objectness, clipped to the resized image."""
+        hidden = self.hidden(feature_map)
+        logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten()  # (H W A,)
+        logits, best = (column[: vg.PROPOSALS_BEFORE_NMS] for column in logits.sort(descending=True, stable=True))
+        deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(-1, 4)[best]
+
+        cells, columns = best // len(self.anchors), feature_map.shape[3]
+        offsets = torch.stack([cells % columns, cells // columns], dim=1) * vg.STRIDE
+        anchors = self.anchors[best % len(self.anchors)] + offsets.repeat(1, 2)
+        sides = anchors[:, 2:] - anchors[:, :2]
+        centres = deltas[:, :2] * sides + (anchors[:, :2] + 0.5 * sides)
+        halves = 0.5 * deltas[:, 2:].clamp(max=vg.LARGEST_LOG_SCALE).exp() * sides
+        boxes = torch.cat([centres - halves, centres + halves], dim=1)
+        boxes[:, 0::2].clamp_(0, width)
+        boxes[:, 1::2].clamp_(0, height)
+
+        (proper,) = (boxes[:, 2:] > boxes[:, :2]).all(dim=1).nonzero(as_tuple=True)
+        boxes = boxes[proper]
+        return boxes[nms(boxes, logits[proper], vg.PROPOSAL_NMS_IOU)[: vg.PROPOSALS_AFTER_NMS]]

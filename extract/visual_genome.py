@@ -1,0 +1,102 @@
+"""The Visual Genome Faster R-CNN as both engines see it: its constants, its input and its checkpoint."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from regionfeat.data.regions import Labels
+from regionfeat.extract.checkpoints import Shapes, biased
+from regionfeat.extract.detector import Candidates, resized_shape
+from regionfeat.extract.resnet import BlockLayers, Layer, Layout
+
+BGR_MEANS = (102.9801, 115.9465, 122.7717)
+STRIDE = 16
+POOLED_SIDE = 14
+ANCHOR_COUNT = 12
+RPN_WIDTH = 512
+PROPOSALS_BEFORE_NMS = 6000
+PROPOSALS_AFTER_NMS = 300
+PROPOSAL_NMS_IOU = 0.7
+LARGEST_LOG_SCALE = math.log(1000 / 16)
+CLASS_EMBEDDING_WIDTH = 256
+ATTRIBUTE_HIDDEN_WIDTH = 512
+FEATURE_WIDTH = 2048
+
+ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
+RPN = "proposal_generator.rpn_head"
+PREDICTOR = "roi_heads.box_predictor"
+
+State = Mapping[str, Tensor]
+
+
+def _layer(name: str) -> Layer:
+    return Layer(name, f"{name}.norm")
+
+
+def _block_layers(stage: int, index: int) -> BlockLayers:
+    owner = ("backbone.res2", "backbone.res3", "backbone.res4", "roi_heads.res5")[stage]
+    return BlockLayers(*(_layer(f"{owner}.{index}.{name}") for name in ("conv1", "conv2", "conv3", "shortcut")))
+
+
+RESNET = Layout((3, 4, 23, 3), _layer("backbone.stem.conv1"), _block_layers, caffe=True)
+RES5_STAGE = 3
+
+
+class NetworkOutput(NamedTuple):
+    """One row per proposal. The last column of each set of logits is "background" or "no attribute"."""
+
+    proposals: Tensor  # (R, 4), in the resized image's pixels
+    features: Tensor  # (R, 2048)
+    object_logits: Tensor  # (R, objects + 1)
+    attribute_logits: Tensor  # (R, attributes + 1)
+
+
+class Engine(Protocol):
+    """One implementation of the network."""
+
+    def __call__(self, pixels: Tensor) -> NetworkOutput:
+        """Run on resized, mean-subtracted BGR pixels: (1, 3, H, W)."""
+
+
+class VisualGenomeDetector:
+    """Feeds an engine as the network was fed in training, and keeps the proposals as the boxes."""
+
+    def __init__(self, engine: Engine, size: int, device: torch.device) -> None:
+        self.engine = engine
+        self.size, self.device = size, device
+
+    def __call__(self, image: Tensor) -> Candidates:
+        height, width = image.shape[:2]
+        new_height, new_width = resized_shape(height, width, self.size)
+        rgb = image.to(self.device, non_blocking=True)[None].permute(0, 3, 1, 2).float()
+        # No antialiasing: OpenCV, which resized the training images, has none.
+        rgb = functional.interpolate(rgb, (new_height, new_width), mode="bilinear", align_corners=False)
+        output = self.engine(rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1))
+        boxes = output.proposals * rgb.new_tensor([width / new_width, height / new_height] * 2)
+        return Candidates(
+            boxes=torch.minimum(boxes, rgb.new_tensor([width, height] * 2)),
+            features=output.features,
+            object_probabilities=output.object_logits.softmax(dim=1)[:, :-1],
+            attribute_probabilities=output.attribute_logits.softmax(dim=1)[:, :-1],
+        )
+
+
+def checkpoint_shapes(labels: Labels) -> Shapes:
+    """Every tensor of a checkpoint in the hub's layout."""
+    shapes = RESNET.shapes()
+    shapes[ANCHORS] = (ANCHOR_COUNT, 4)
+    objects, attributes = len(labels.objects), len(labels.attributes)
+    shapes |= biased(f"{RPN}.conv", RPN_WIDTH, 1024, 3, 3)
+    shapes |= biased(f"{RPN}.objectness_logits", ANCHOR_COUNT, RPN_WIDTH, 1, 1)
+    shapes |= biased(f"{RPN}.anchor_deltas", 4 * ANCHOR_COUNT, RPN_WIDTH, 1, 1)
+    shapes |= biased(f"{PREDICTOR}.cls_score", objects + 1, FEATURE_WIDTH)
+    # Never run, but its shape tells this layout from the one that puts background first.
+    shapes |= biased(f"{PREDICTOR}.bbox_pred", 4 * objects, FEATURE_WIDTH)
+    shapes[f"{PREDICTOR}.cls_embedding.weight"] = (objects + 1, CLASS_EMBEDDING_WIDTH)
+    shapes |= biased(f"{PREDICTOR}.fc_attr", ATTRIBUTE_HIDDEN_WIDTH, FEATURE_WIDTH + CLASS_EMBEDDING_WIDTH)
+    shapes |= biased(f"{PREDICTOR}.attr_score", attributes + 1, ATTRIBUTE_HIDDEN_WIDTH)
+    return shapes

@@ -1,0 +1,129 @@
+"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads no torch."""
+
+import hashlib
+import os
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
+from regionfeat.data.files import read_json, read_text, replacing
+from regionfeat.data.regions import Labels
+from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS
+
+
+class Family(NamedTuple):
+    """What differs between detectors outside their networks."""
+
+    name: str
+    preprocessing: str
+    candidates: int
+    nms_iou: float | None
+    graph_confidence: float  # a region under this stays out of the scene graph
+
+
+VISUAL_GENOME = Family("visual-genome-frcnn", "BGR 0-255 less Caffe's means, bilinear", 300, 0.3, 0.2)
+# DETR needs no NMS, but its queries under one half are mostly echoes of better ones.
+DETR = Family("detr", "RGB standardised as ImageNet, antialiased bilinear", 100, None, 0.5)
+
+_CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
+_VOCABULARY_URL = (
+    "https://raw.githubusercontent.com/peteanderson80/bottom-up-attention/"
+    "514e561b7179be38f7f93ada102cdf98a5e32c72/data/genome/1600-400-20/"
+)
+_VOCABULARY_SHA256 = {
+    "objects_vocab.txt": "d985096938db111f585a311ff0a2ee9092fbc325c3a619ac9622e57e5389722f",
+    "attributes_vocab.txt": "19981b5a288f284c576545a21de78634f1a78c26b6949f7acf12b924739fdc66",
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A checkpoint on this machine. `source` is the hub name or absolute path that finds it again."""
+
+    source: str
+    family: Family
+    checkpoint: Path
+    labels: Labels
+
+
+def find_weights(name_or_path: str) -> Weights:
+    """Resolve a folder, a checkpoint file or one of the two hub names, downloading on first use."""
+    path = Path(name_or_path).expanduser()
+    if path.exists():
+        source = os.path.abspath(path)
+        checkpoint = _checkpoint_in(Path(source))
+    elif name_or_path == VISUAL_GENOME_WEIGHTS:
+        source, checkpoint = name_or_path, _from_hub(name_or_path, "pytorch_model.bin")
+    elif name_or_path == DETR_WEIGHTS:
+        source, checkpoint = name_or_path, _from_hub(name_or_path, "model.safetensors")
+        return Weights(source, DETR, checkpoint, _detr_labels(_from_hub(source, "config.json")))
+    else:
+        raise WeightsUnavailableError(
+            f"no weights at {name_or_path}: give a file, a folder, {VISUAL_GENOME_WEIGHTS} or {DETR_WEIGHTS}"
+        )
+
+    config = checkpoint.parent / "config.json"
+    if config.exists() and read_json(config).get("model_type") == "detr":
+        return Weights(source, DETR, checkpoint, _detr_labels(config))
+    objects, attributes = (_read_vocabulary(_vocabulary_file(checkpoint.parent, name)) for name in _VOCABULARY_SHA256)
+    return Weights(source, VISUAL_GENOME, checkpoint, Labels(objects, attributes))
+
+
+def _checkpoint_in(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for name in _CHECKPOINT_NAMES:
+        if (path / name).exists():
+            return path / name
+    raise WeightsUnavailableError(f"{path} holds no {' or '.join(_CHECKPOINT_NAMES)}; name the checkpoint file itself")
+
+
+def _from_hub(repository: str, filename: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, filename)
+    try:
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
+    except Exception as error:  # The hub client passes on its HTTP library's errors too.
+        light = "" if repository == DETR_WEIGHTS else f", or use the light detector with --weights {DETR_WEIGHTS}"
+        raise WeightsUnavailableError(
+            f"cannot download {filename} of {repository} from huggingface.co ({type(error).__name__}). "
+            f"Put it in a folder and pass that as --weights{light}"
+        ) from error
+
+
+def _detr_labels(config_path: Path) -> Labels:
+    config = read_json(config_path)
+    # Neither setting changes a tensor's shape, so the checkpoint would load and give wrong features.
+    if config.get("dilation") or config.get("position_embedding_type", "sine") != "sine":
+        raise RegionfeatError(f"{config_path} describes a variant of DETR; only {DETR_WEIGHTS}'s network is supported")
+    names = config.get("id2label", {})
+    return Labels(tuple(names[index] for index in sorted(names, key=int)))
+
+
+def _vocabulary_file(folder: Path, name: str) -> Path:
+    if (folder / name).exists():
+        return folder / name
+    cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "regionfeat" / name
+    if cached.exists():
+        return cached
+    url = _VOCABULARY_URL + name
+    cure = f"Put {' and '.join(_VOCABULARY_SHA256)} in {folder}"
+    try:
+        with urllib.request.urlopen(url, timeout=30) as response:
+            content = response.read(1 << 20)
+    except OSError as error:
+        raise WeightsUnavailableError(f"cannot download the label names from {url} ({error}). {cure}") from error
+    if hashlib.sha256(content).hexdigest() != _VOCABULARY_SHA256[name]:
+        raise WeightsUnavailableError(f"{url} is not the published list of labels: its SHA-256 differs. {cure}")
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(cached) as temporary:
+        temporary.write_bytes(content)
+    return cached
+
+
+def _read_vocabulary(path: Path) -> tuple[str, ...]:
+    """One class a line, named by the first of its comma-separated synonyms."""
+    return tuple(line.split(",")[0].strip() for line in read_text(path).splitlines() if line.strip())
