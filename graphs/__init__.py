@@ -1,0 +1,1 @@
+"""Scene graphs, dependency trees, hypergraphs and word vectors."""

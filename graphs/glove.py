@@ -1,0 +1,43 @@
+"""Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
+
+import math
+from collections.abc import Set
+from pathlib import Path
+
+import numpy as np
+
+from regionfeat.data.dataset import WordVectors
+from regionfeat.data.errors import RegionfeatError
+
+
+def read_glove(path: Path, words: Set[str]) -> WordVectors:
+    """The vectors of those lower-case `words` that the file has. Only their lines are parsed."""
+    found = {}
+    width = 0
+    # Published files hold a few words that are not valid UTF-8, and no question asks about those.
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, start=1):
+            word, *rest = line.split(maxsplit=1) or [""]
+            if not rest or (width and word.lower() not in words):
+                continue
+            values = rest[0].split()
+            if not width and (len(values) < 2 or not _is_number(values[-1])):
+                continue  # a title, or word2vec's header of two counts
+            width = width or len(values)
+            if len(values) > width and not _is_number(values[0]):
+                continue  # the 840B file has "words" with spaces in them
+            if len(values) != width or not all(map(_is_number, values)):
+                raise RegionfeatError(f"{path}, line {number}: expected a word and {width} numbers")
+            if word in words or (word.lower() in words and word.lower() not in found):
+                found[word.lower()] = np.array(values, np.float32)
+    if not found:
+        raise RegionfeatError(f"{path} has none of the questions' words; is it a GloVe text file?")
+    known = sorted(found)
+    return WordVectors(known, np.stack([found[word] for word in known]))
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False

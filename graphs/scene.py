@@ -1,0 +1,58 @@
+"""A scene graph from regions alone: confident objects, their confident attributes, and how their boxes lie."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
+
+ATTRIBUTE_CONFIDENCE = 0.2
+MOST_RELATIONS = 20
+
+_MOST_PER_SUBJECT = 3
+_SAME_THING_IOU = 0.7
+_INSIDE_SHARE = 0.9
+PREDICATES = ("in", "left of", "right of", "above", "below")
+
+
+def geometric_scene_graph(regions: Regions, confidence: float) -> SceneGraph:
+    """Regions whose score reaches `confidence` become objects. Rows are those of the features."""
+    scores = np.ones(len(regions)) if regions.scores is None else regions.scores
+    rows = np.flatnonzero(scores >= confidence)
+    names, attributes, sureness = regions.objects, regions.attributes, regions.attribute_scores
+    described = np.zeros(len(regions), bool) if sureness is None else sureness >= ATTRIBUTE_CONFIDENCE
+    objects = tuple(SceneObject(row, names[row], (attributes[row],) if described[row] else ()) for row in rows.tolist())
+    relations = _relations(regions.boxes[rows].astype(np.float64), scores[rows].astype(np.float64), rows.tolist())
+    return SceneGraph("geometric", objects, relations)
+
+
+def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: list[int]) -> tuple[Relation, ...]:
+    """One edge for a pair, from the smaller box to the larger, as people say "the cup is left of the laptop"."""
+    lows, highs = boxes[:, :2], boxes[:, 2:]
+    sides = np.maximum(highs - lows, 1e-6)
+    areas, centres = sides.prod(axis=1), (lows + highs) / 2
+    # Subjects run down the first axis and objects along the second. A negative extent is a gap.
+    extents = np.minimum(highs[:, None], highs) - np.maximum(lows[:, None], lows)  # (N, N, 2)
+    overlaps = extents.clip(min=0).prod(axis=2)
+    mean_sides = (sides[:, None] + sides) / 2
+    offsets = (centres[:, None] - centres) / mean_sides  # 1 where the boxes just touch
+
+    sideways = np.abs(offsets[..., 0]) >= np.abs(offsets[..., 1])
+    predicates = np.where(sideways, 1 + (offsets[..., 0] > 0), 3 + (offsets[..., 1] > 0))
+    distances = np.abs(offsets).max(axis=2)
+    clarity = np.minimum(distances, 1 / np.maximum(distances, 1))  # best for neighbours that touch
+    inside = overlaps >= _INSIDE_SHARE * areas[:, None]
+    predicates[inside] = 0
+    clarity[inside] = ((areas[:, None] / areas) ** 0.25)[inside]  # a snug container says more than "in the room"
+
+    order = np.argsort(np.argsort(areas, kind="stable"))
+    distinct = overlaps < _SAME_THING_IOU * (areas[:, None] + areas - overlaps)
+    strengths = scores[:, None] * scores * clarity * (distinct & (order[:, None] < order))
+
+    targets = np.argsort(-strengths, axis=1, kind="stable")[:, :_MOST_PER_SUBJECT]
+    relations = [
+        Relation(rows[subject], PREDICATES[predicates[subject, target]], rows[target], round(strength, 4))
+        for subject, best in enumerate(targets.tolist())
+        for target in best
+        if (strength := strengths.item(subject, target)) >= 1e-4
+    ]
+    return tuple(sorted(relations, key=lambda relation: -relation.score)[:MOST_RELATIONS])

@@ -1,0 +1,1 @@
+"""The Beam jobs, and the extractor that they share with Python callers."""

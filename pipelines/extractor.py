@@ -1,0 +1,98 @@
+"""Images to regions with scene graphs, with no store and no Beam."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from regionfeat.data.errors import UnreadableImageError
+from regionfeat.data.hardware import choose_device
+from regionfeat.data.lookahead import look_ahead
+from regionfeat.data.regions import Regions
+from regionfeat.extract.decoding import decode_image
+from regionfeat.extract.model import RegionModel
+from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.scene import geometric_scene_graph
+
+ImagePath = str | os.PathLike[str]
+
+_DECODING_THREADS = {"cpu": 1, "cuda": 4}
+_DEFAULTS = ExtractionSettings()
+
+
+class Extractor:
+    """Gives the record that `regionfeat extract` would store.
+
+    Args:
+        weights: a hub name, a checkpoint file, or a folder that holds one.
+        regions: a count such as 36, or a range such as "10-100".
+        size: the short side, in pixels, at which the detector sees each image.
+        engine: "tuned", or "detectron2" for the slow reference.
+        precision: "auto" for the fastest arithmetic that keeps parity, or "fp32".
+        dtype: the features' type, "float16" or "float32".
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        weights: str | os.PathLike[str] = _DEFAULTS.weights,
+        *,
+        regions: int | str = _DEFAULTS.regions,
+        size: int = _DEFAULTS.size,
+        engine: str = _DEFAULTS.engine,
+        precision: str = _DEFAULTS.precision,
+        dtype: str = _DEFAULTS.dtype,
+        device: str | None = _DEFAULTS.device,
+    ) -> None:
+        settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device)
+        self._load(Recipe.from_settings(settings), None)
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe, settled_precision: str | None) -> Self:
+        """An extractor that carries on with the arithmetic that a store has settled on, if it has."""
+        extractor = cls.__new__(cls)
+        extractor._load(recipe, settled_precision)
+        return extractor
+
+    def _load(self, recipe: Recipe, precision: str | None) -> None:
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        self.device = torch.device(choose_device(recipe.settings.device, gpus))
+        self._model = RegionModel(recipe, self.device, precision)
+        self.precision = self._model.precision
+        self.feature_width = self._model.feature_width
+
+    def __call__(self, path: ImagePath) -> Regions:
+        """Extract one image file."""
+        return next(self.map([path]))
+
+    def map(self, paths: Iterable[ImagePath]) -> Iterator[Regions]:
+        """Extract files in order, decoding ahead on other threads. Raises `UnreadableImageError` at a bad one."""
+        for path, outcome in self.outcomes(paths):
+            if isinstance(outcome, UnreadableImageError):
+                raise UnreadableImageError(f"{os.fspath(path)}: {outcome}") from outcome
+            yield outcome
+
+    def outcomes(self, paths: Iterable[ImagePath]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
+        """As `map`, but yields each path with its regions or its error, and goes on."""
+        for path, image in look_ahead(self._decode, paths, _DECODING_THREADS[self.device.type]):
+            yield path, self._detect(path, image)
+
+    def _decode(self, path: ImagePath) -> Tensor:
+        image = torch.from_numpy(decode_image(path))
+        if self.device.type == "cpu":
+            return image
+        with torch.cuda.device(self.device):  # or pinning would start a context on the first GPU
+            return image.pin_memory()
+
+    def _detect(self, path: ImagePath, image: Future[Tensor]) -> Regions | UnreadableImageError:
+        try:
+            regions = self._model(os.path.basename(path), image.result())
+        except UnreadableImageError as error:
+            return error
+        graph = geometric_scene_graph(regions, self._model.recipe.weights.family.graph_confidence)
+        return dataclasses.replace(regions, scene_graph=graph)

@@ -1,0 +1,195 @@
+"""The driver's side of `prepare`: reads annotations, finds their images, plans the parts and runs the job."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.annotations.formats import read_annotations
+from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.questions import Question
+from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, WordVectors, part_path, write_vectors
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.files import as_paths, digest, file_digest
+from regionfeat.data.fingerprint import require_same
+from regionfeat.data.folders import DATASET
+from regionfeat.data.progress import Progress
+from regionfeat.data.store import Store
+from regionfeat.data.tables import table_of
+from regionfeat.data.text import tokenise
+from regionfeat.graphs import settings
+from regionfeat.graphs.glove import read_glove
+from regionfeat.graphs.parsing import Parser
+from regionfeat.graphs.scene import PREDICATES
+from regionfeat.pipelines.prepare_job import Part, PrepareJob
+from regionfeat.pipelines.runner import run_job
+
+_PART_ROWS = 10_000
+_INPUT_SCHEMA = pa.schema([*list(EXAMPLE_SCHEMA)[: EXAMPLE_SCHEMA.get_field_index("words")], ("sentence", pa.string())])
+
+_log = logging.getLogger(__name__)
+
+
+class PreparationReport(NamedTuple):
+    examples: int
+    images: int
+    without_image: list[str]  # ids of the questions left out because their image is not in the store
+
+
+def prepare_dataset(
+    store: str | os.PathLike[str],
+    annotations: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    parser: str = settings.PARSER,
+    vectors: str | os.PathLike[str] | None = None,
+    walks: int = settings.WALKS,
+    walk_length: int = settings.WALK_LENGTH,
+    images: str = "",
+    overwrite: bool = False,
+) -> PreparationReport:
+    """Join one split's questions to a store, with their trees, hyperedges and word vectors.
+
+    Args:
+        store: the store that holds the questions' images.
+        annotations: a data set's own files or folder.
+        out: the dataset to write, or to finish.
+        split: which split to read, where there are several.
+        format: which reader to use, where the files are not recognised as one data set's.
+        parser: a spaCy model, or "none" to tokenise only.
+        vectors: a GloVe text file. By default, the parser's vectors.
+        walks: hyperedges per graph.
+        walk_length: the most nodes in one.
+        images: look only among the image ids that start with this.
+        overwrite: replace a dataset that is already there.
+    """
+    if not (1 <= walks <= settings.MOST_WALKS and 1 <= walk_length <= settings.LONGEST_WALK):
+        raise SettingError(f"walks must be 1 to {settings.MOST_WALKS}, and their length 1 to {settings.LONGEST_WALK}")
+    opened, out = Store(store), Path(out)
+    source = read_annotations(as_paths(annotations), split, format)
+    questions, without_image = _with_images(source.questions, opened, images)
+    examples = _examples_table(questions)
+    image_ids = sorted({question.image for question in questions})
+    parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, pa.table({"image": image_ids}))]
+
+    model = None if parser.lower() == settings.NO_PARSER else parser
+    job = PrepareJob(out.resolve(), opened.path, model, walks, walk_length)
+    tools = job.model()
+    word_vectors, vectors_name = _word_vectors(_words(examples, opened), vectors, tools.parser)
+    graph_sources = opened.index["graph_source"].filter(pc.is_in(opened.index["id"], pa.array(image_ids)))
+    manifest = {
+        "task": "answering",
+        "store": os.path.relpath(opened.path, out.resolve()),
+        "fingerprint": opened.manifest["fingerprint"],
+        "annotations": {
+            "format": source.format,
+            "split": source.split,
+            "answered": all(question.answers for question in questions),
+            "digest": digest(questions),
+        },
+        "records": digest([opened.checksums(image_id) for image_id in image_ids]),
+        "preparation": {
+            "parser": tools.parser.name if tools.parser else None,
+            "vectors": vectors_name,
+            "walks": walks,
+            "walk_length": walk_length,
+            "scene_graphs": "+".join(sorted(graph_sources.drop_null().unique().to_pylist())) or None,
+        },
+        "rows": {EXAMPLES: len(examples), IMAGES: len(image_ids)},
+        "parts": {table: sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES)},
+    }
+    with DATASET.claim(out) as existing:
+        if existing and not overwrite:
+            problem, cure = f"{out} was prepared otherwise", "Use another --out, or --overwrite"
+            require_same(_identity(existing), _identity(manifest), problem, cure)
+        else:
+            DATASET.clear(out)
+        _write(out, manifest, job, parts, word_vectors)
+    return PreparationReport(len(examples), len(image_ids), without_image)
+
+
+def _with_images(questions: list[Question], store: Store, prefix: str) -> tuple[list[Question], list[str]]:
+    """The questions whose image is stored, now naming it by id, and the ids of the others."""
+    finder = ImageFinder(store, prefix)
+    references = dict.fromkeys((question.image, question.naming) for question in questions)
+    found = {reference: finder.find(*reference) for reference in references}
+    kept, lost = [], []
+    for question in questions:
+        if image_id := found[question.image, question.naming]:
+            kept.append(Question(question.id, image_id, *question[2:]))
+        else:
+            lost.append(question.id)
+
+    absent = [reference for (reference, _), image_id in found.items() if image_id is None]
+    listing = ", ".join(absent[:5]) + (", ..." if len(absent) > 5 else "")
+    if not kept:
+        raise RegionfeatError(
+            f"none of the questions' images ({listing}) is in {store.path}, whose ids look like {next(iter(store))}. "
+            "Extract this split's images into it"
+        )
+    if lost:
+        counts = f"{len(lost):,} of {len(questions):,} questions, whose {len(absent):,} images"
+        _log.warning("Leaving out %s are not in the store: %s", counts, listing)
+    return kept, lost
+
+
+def _examples_table(questions: list[Question]) -> pa.Table:
+    """Sorted by their words, so that repeats of a question share a part and are parsed once."""
+    sentences = {text: " ".join(tokenise(text)) for text in {question.text for question in questions}}
+    rows = [
+        (number, question.id, question.image, *question[3:], sentences[question.text])
+        for number, question in enumerate(questions)
+    ]
+    return table_of(rows, _INPUT_SCHEMA).sort_by("sentence")
+
+
+def _parts(name: str, table: pa.Table) -> Iterator[Part]:
+    for number, start in enumerate(range(0, len(table), _PART_ROWS)):
+        # Taken rather than sliced: a slice would be sent to its worker with the whole table behind it.
+        yield Part(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
+
+
+def _words(examples: pa.Table, store: Store) -> set[str]:
+    in_questions = (word for sentence in examples["sentence"].unique().to_pylist() for word in sentence.split())
+    names = (*store.labels.objects, *store.labels.attributes, *PREDICATES)
+    return {*in_questions, *(word for name in names for word in tokenise(name))}
+
+
+def _word_vectors(
+    words: set[str], glove: str | os.PathLike[str] | None, parser: Parser | None
+) -> tuple[WordVectors | None, str | None]:
+    """The vectors, and a name that tells their source from any other."""
+    if glove is not None:
+        found, name = read_glove(Path(glove), words), f"file {file_digest(Path(glove))[:16]}"
+    elif parser and (own := parser.word_vectors(words)):
+        found, name = own, parser.name
+    else:
+        return None, None
+    _log.info("Found vectors for %s of %s words", f"{len(found.words):,}", f"{len(words):,}")
+    return found, name
+
+
+def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
+    """What must be unchanged for the parts already written to be kept."""
+    inputs = {"the questions' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
+    return {**manifest["fingerprint"], **manifest["preparation"], **inputs}
+
+
+def _write(
+    out: Path, manifest: dict[str, Any], job: PrepareJob, parts: list[Part], vectors: WordVectors | None
+) -> None:
+    pending = [part for part in parts if not part_path(out, part.table, part.number).exists()]
+    if pending:
+        DATASET.write_manifest(out, {**manifest, "complete": False})
+        for table in (EXAMPLES, IMAGES):
+            (out / table).mkdir(exist_ok=True)
+        run_job("Prepare", job, pending, out, Progress(sum(len(part.rows) for part in pending), "questions and images"))
+    if vectors:
+        write_vectors(out, vectors)
+    DATASET.write_manifest(out, {**manifest, "complete": True})

@@ -1,0 +1,77 @@
+"""The worker's side of `prepare`: a part's questions or images in, one Parquet file out."""
+
+from collections.abc import Generator, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, part_path
+from regionfeat.data.store import Store
+from regionfeat.data.tables import table_of, write_table
+from regionfeat.graphs.hypergraph import WordGraph, dependency_graph, flatten_scene_graph, sample_hyperedges
+from regionfeat.graphs.parsing import Parser
+from regionfeat.pipelines.runner import Job
+
+_TEXT_SCHEMA = pa.schema(list(EXAMPLE_SCHEMA)[EXAMPLE_SCHEMA.get_field_index("words") :])
+
+
+class Part(NamedTuple):
+    """The input of one file. For examples, `rows` has the columns before `words`, and the words as a `sentence`."""
+
+    table: str
+    number: int
+    rows: pa.Table
+
+
+class Tools:
+    """What a worker needs, each loaded when first used."""
+
+    def __init__(self, store: Path, parser: str | None) -> None:
+        self._store, self._parser = store, parser
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self._store)
+
+    @cached_property
+    def parser(self) -> Parser | None:
+        return Parser(self._parser) if self._parser else None
+
+
+class PrepareJob(Job[Tools, Part]):
+    def __init__(self, dataset: Path, store: Path, parser: str | None, walks: int, walk_length: int) -> None:
+        super().__init__()
+        self.dataset, self.store, self.parser = dataset, store, parser
+        self.walks, self.walk_length = walks, walk_length
+
+    def load_model(self) -> Tools:
+        return Tools(self.store, self.parser)
+
+    def work(self, model: Tools, unit: Part) -> Generator[int, None, None]:
+        table = self._examples(unit.rows, model.parser) if unit.table == EXAMPLES else self._images(unit.rows, model)
+        write_table(part_path(self.dataset, unit.table, unit.number), table)
+        yield len(table)
+
+    def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
+        sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct question is parsed once
+        distinct = [sentence.split() for sentence in sentences.dictionary.to_pylist()]
+        text = table_of(list(self._analyse(distinct, parser)), _TEXT_SCHEMA).take(sentences.indices)
+        return pa.table(rows.drop_columns("sentence").columns + text.columns, schema=EXAMPLE_SCHEMA)
+
+    def _analyse(self, sentences: list[list[str]], parser: Parser | None) -> Iterator[tuple[object, ...]]:
+        if parser is None:
+            yield from ((words, None, None, None) for words in sentences)
+            return
+        for words, tree in zip(sentences, parser.parse(sentences), strict=True):
+            yield words, *tree, sample_hyperedges(dependency_graph(words, tree.heads), self.walks, self.walk_length)
+
+    def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
+        images = []
+        for image_id in rows["image"].to_pylist():
+            scene = tools.store.scene_graph(image_id)
+            graph = flatten_scene_graph(scene) if scene else WordGraph([], [])
+            hyperedges = sample_hyperedges(graph, self.walks, self.walk_length)
+            images.append((image_id, *tools.store.checksums(image_id), *graph, hyperedges))
+        return table_of(images, IMAGE_SCHEMA)
