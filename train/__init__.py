@@ -1,0 +1,1 @@
+"""Heads, batching, the training loop and scores. Nothing here loads Beam, spaCy or detectron2."""

@@ -1,0 +1,137 @@
+"""The questions of one or more datasets, and reading batches of them. Features stay on disk until needed."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from regionfeat.data.dataset import Dataset
+from regionfeat.data.lookahead import look_ahead
+from regionfeat.train.batch import Batch
+from regionfeat.train.collate import pad
+from regionfeat.train.scores import credit
+from regionfeat.train.settings import Settings
+from regionfeat.train.vocabulary import PADDING, Vocabulary
+
+Rows = NDArray[np.int64]
+
+BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
+
+_COLUMNS = ("image", "words", "answers", "main_answer")
+_READING_THREADS = {"cpu": 1, "cuda": 4}
+# More of one image's questions in a batch would save little more time, and would make the gradient noisier.
+_MOST_TOGETHER = 8
+_BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
+
+
+def read_examples(datasets: Sequence[Dataset]) -> pa.Table:
+    """One table of all the datasets' questions, with the number of each one's `dataset`."""
+    tables = [dataset.examples(_COLUMNS) for dataset in datasets]
+    return pa.concat_tables(
+        table.append_column("dataset", pa.array(np.full(len(table), number, np.int16)))
+        for number, table in enumerate(tables)
+    )
+
+
+class Examples:
+    """Rows of `read_examples`, in a run's numbers."""
+
+    def __init__(
+        self, datasets: Sequence[Dataset], table: pa.Table, vocabulary: Vocabulary, settings: Settings
+    ) -> None:
+        self._stores = [] if settings.blind else [dataset.store for dataset in datasets]
+        self._regions = settings.regions
+        self._words = vocabulary.encode_words(table["words"], settings.most_words)
+        self._answers = vocabulary.encode_answers(table["answers"])
+        self._answer_count = len(vocabulary.answers)
+        self._reference_counts = pc.list_value_length(table["answers"]).to_numpy()
+        self.references = table["answers"]
+
+        names = table["image"].combine_chunks().dictionary_encode()
+        self._image_names = names.dictionary
+        self._image_of = names.indices.to_numpy().astype(np.int64) * len(datasets) + table["dataset"].to_numpy()
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    def in_order(self, batch_size: int) -> list[Rows]:
+        """Batches for prediction, with each image's questions side by side."""
+        return _split(np.argsort(self._image_of, kind="stable"), batch_size)
+
+    def shuffled(self, batch_size: int, random: np.random.Generator) -> list[Rows]:
+        """Batches for an epoch. An image's questions travel in small groups, so that it is read and projected less."""
+        rows = random.permutation(len(self))
+        rows = rows[np.argsort(self._image_of[rows], kind="stable")]
+        together = max(1, min(_MOST_TOGETHER, batch_size // 32))
+        groups = np.cumsum(_seats(self._image_of[rows]) % together == 0) - 1
+        return _split(rows[np.argsort(random.permutation(groups[-1] + 1)[groups], kind="stable")], batch_size)
+
+    def load(self, batches: Sequence[Rows], device: torch.device) -> Iterator[tuple[Rows, Batch]]:
+        """Read batches ahead of their use."""
+        for rows, batch in look_ahead(self._batch, batches, _READING_THREADS[device.type]):
+            yield rows, batch.result().to(device)
+
+    def targets(self, rows: Rows, device: torch.device) -> Tensor:
+        """The credit that each answer would earn: (B, answers)."""
+        numbers, credits = self._labels(rows)
+        targets = torch.zeros(len(rows), self._answer_count + 1, device=device)  # column 0 takes the -1s
+        return targets.scatter_(1, numbers.to(device) + 1, credits.to(device))[:, 1:]
+
+    def best_credit(self) -> NDArray[np.float32]:
+        """For each question, the most that any answer in the vocabulary earns."""
+        labels = (self._labels(rows) for rows in _split(np.arange(len(self)), 10_000))
+        return torch.cat([(credits * (numbers >= 0)).amax(dim=1) for numbers, credits in labels]).numpy()
+
+    def mean_targets(self) -> Tensor:
+        """Each answer's mean credit over all questions: (answers,)."""
+        totals = np.zeros(self._answer_count + 1)
+        for rows in _split(np.arange(len(self)), 10_000):
+            numbers, credits = (tensor.numpy() for tensor in self._labels(rows))
+            repeats = (numbers[:, :, None] == numbers[:, None, :]).sum(axis=2)
+            totals += np.bincount(numbers.ravel() + 1, (credits / repeats).ravel(), len(totals))
+        return torch.from_numpy(totals[1:] / len(self)).float()
+
+    def _labels(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        numbers = self._answers[rows]  # (B, references)
+        matches = (numbers[:, :, None] == numbers[:, None, :]).sum(axis=2)
+        credits = credit(matches, self._reference_counts[rows, None])
+        return torch.from_numpy(numbers).long(), torch.from_numpy(credits).float()
+
+    def _batch(self, rows: Rows) -> Batch:
+        images, image_of = np.unique(self._image_of[rows], return_inverse=True)
+        regions, region_mask = pad([self._features(image) for image in images.tolist()])
+        seat = np.empty_like(image_of)
+        order = np.argsort(image_of, kind="stable")
+        seat[order] = _seats(image_of[order])
+        words = torch.from_numpy(self._words[rows]).long()
+        lengths = (words != PADDING).sum(dim=1)
+        words = words[:, : int(lengths.max())]
+        return Batch(
+            regions=regions,
+            region_mask=region_mask,
+            words=words,
+            word_mask=words != PADDING,
+            lengths=lengths,
+            image_of=torch.from_numpy(image_of),
+            seat=torch.from_numpy(seat),
+            seats=int(seat.max()) + 1,
+        )
+
+    def _features(self, image: int) -> NDArray[np.floating]:
+        if not self._stores:
+            return _BLANK
+        name, dataset = divmod(image, len(self._stores))
+        return self._stores[dataset].features(self._image_names[name].as_py())[: self._regions]
+
+
+def _seats(images: Rows) -> Rows:
+    """Number each run of equal values from 0. `images` is sorted."""
+    return np.arange(len(images)) - np.searchsorted(images, images)
+
+
+def _split(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,52 @@
+"""What the training loop asks of a head."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from regionfeat.train.batch import Batch
+from regionfeat.train.settings import Settings
+from regionfeat.train.vocabulary import PADDING, UNKNOWN
+
+
+class Sizes(NamedTuple):
+    """The widths that come from the data."""
+
+    words: int
+    word_width: int
+    features: int
+    answers: int
+
+
+class Output(NamedTuple):
+    logits: Tensor  # (B, answers)
+    attention: dict[str, Tensor]  # by what is attended to; each has a row per question
+
+
+class Head(nn.Module, ABC):
+    """Built as `Head(settings, sizes)`. A subclass makes `classifier`, the layer that gives the logits."""
+
+    defaults: ClassVar[Settings]
+    classifier: nn.Linear
+
+    def __init__(self, settings: Settings, sizes: Sizes) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(sizes.words, sizes.word_width, padding_idx=PADDING)
+        with torch.no_grad():
+            self.embedding.weight.mul_(0.3)  # about the spread of GloVe's values
+            self.embedding.weight[UNKNOWN] = 0  # never trained, since every training word is known
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Output: ...
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Binary cross-entropy against the soft targets, summed over answers and averaged over questions."""
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
+
+    def start_from_prior(self, mean_targets: Tensor) -> None:
+        """Begin at each answer's base rate. From zero, the first hundreds of steps would go to learning "no" to all."""
+        with torch.no_grad():
+            self.classifier.bias.copy_(torch.logit(mean_targets, eps=1e-6))

@@ -1,0 +1,68 @@
+"""A run's settings, and overriding them by name. Loads no torch."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+from regionfeat.data.errors import SettingError
+
+
+def bounded(default: Any, least: float, below: float = math.inf) -> Any:
+    """A field whose value must be at least `least`, and under `below`."""
+    return dataclasses.field(default=default, metadata={"bounds": (least, below)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every head shares. A head subclasses it to add its widths and to state its recipe.
+
+    A field left as None is worked out from the amount of data: see `schedule.py`.
+    """
+
+    recipe_epochs: ClassVar[int] = 18
+    recipe_batch_size: ClassVar[int] = 512
+
+    epochs: int | None = bounded(None, 1)
+    batch_size: int | None = bounded(None, 1)
+    learning_rate: float = bounded(1e-3, 0)
+    optimizer: Literal["adam", "adamax"] = "adam"
+    clip: float = bounded(0.25, 0)  # the gradient's norm; 0 is no clipping
+    holdout: float | None = bounded(None, 0, below=1)
+    patience: int = bounded(5, 0)  # epochs without a better score; 0 never stops early
+    seed: int = bounded(0, 0)
+    blind: bool = False
+    regions: int | None = bounded(None, 1)
+    most_words: int = bounded(14, 1)
+    most_answers: int = bounded(3129, 1)
+
+    def overridden(self, overrides: Mapping[str, object]) -> Self:
+        """A copy with values replaced. Text is read as the field's type."""
+        fields = {field.name: field for field in dataclasses.fields(self)}
+        hints = typing.get_type_hints(type(self))
+        changes = {}
+        for key, given in overrides.items():
+            name = key.strip().replace("-", "_")
+            if name not in fields:
+                raise SettingError(f"there is no setting {key!r}. This head has: {', '.join(sorted(fields))}")
+            value = changes[name] = _convert(name, given, hints[name])
+            least, below = fields[name].metadata.get("bounds", (None, None))
+            if value is not None and least is not None and not least <= value < below:
+                upper = f" and under {below}" if below < math.inf else ""
+                raise SettingError(f"{name} must be at least {least}{upper}, not {given}")
+        return dataclasses.replace(self, **changes)
+
+
+def _convert(name: str, given: object, hint: Any) -> Any:
+    text = str(given).strip().lower()
+    if isinstance(hint, types.UnionType):  # always "X | None"
+        return None if text in ("none", "auto") else _convert(name, given, typing.get_args(hint)[0])
+    choices = {"true": True, "false": False} if hint is bool else {choice: choice for choice in typing.get_args(hint)}
+    try:
+        return choices[text] if choices else hint(text)
+    except (KeyError, ValueError):
+        expected = " or ".join(choices) or ("a whole number" if hint is int else "a number")
+        raise SettingError(f"{name} must be {expected}, not {given!r}") from None

@@ -1,0 +1,58 @@
+"""A run's words and answers, and their numbers."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from regionfeat.data.answers import normalise_answer, trim_answer
+
+PADDING, UNKNOWN = 0, 1
+_RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
+
+
+class Vocabulary(NamedTuple):
+    """Each answer is written as most people wrote it, and stands for all that normalise alike."""
+
+    words: list[str]
+    answers: list[str]
+
+    @classmethod
+    def from_examples(cls, examples: pa.Table, most_answers: int) -> "Vocabulary":
+        """Every word, and the commonest main answers."""
+        words = sorted(pc.list_flatten(examples["words"]).unique().to_pylist())
+        totals: Counter[str] = Counter()
+        spellings: dict[str, str] = {}
+        counts = [(row["counts"], row["values"]) for row in examples["main_answer"].value_counts().to_pylist()]
+        for count, answer in sorted(counts, key=lambda pair: (-pair[0], pair[1])):
+            totals[normalise_answer(answer)] += count
+            spellings.setdefault(normalise_answer(answer), trim_answer(answer))
+        return cls(_RESERVED + words, [spellings[answer] for answer, _ in totals.most_common(most_answers)])
+
+    def encode_words(self, sentences: pa.ChunkedArray, most: int) -> NDArray[np.int32]:
+        """(N, most), padded. A question with no words gets one unknown word, so that attention has something."""
+        sentences = pc.list_slice(sentences, 0, most)
+        numbers = pc.index_in(pc.list_flatten(sentences), pa.array(self.words)).fill_null(UNKNOWN).to_numpy()
+        encoded = _as_rows(numbers, sentences, most, PADDING)
+        encoded[encoded[:, 0] == PADDING, 0] = UNKNOWN
+        return encoded
+
+    def encode_answers(self, references: pa.ChunkedArray) -> NDArray[np.int32]:
+        """(N, most references). Padding and answers outside the vocabulary are -1."""
+        numbers = {normalise_answer(answer): number for number, answer in enumerate(self.answers)}
+        given = pc.list_flatten(references).combine_chunks().dictionary_encode()
+        distinct = np.array(
+            [numbers.get(normalise_answer(text), -1) for text in given.dictionary.to_pylist()], np.int32
+        )
+        width = pc.max(pc.list_value_length(references)).as_py() or 0
+        return _as_rows(distinct[given.indices.to_numpy()], references, width, -1)
+
+
+def _as_rows(values: NDArray[np.int32], lists: pa.ChunkedArray, width: int, padding: int) -> NDArray[np.int32]:
+    """Flat `values`, one for each item of `lists`, as a padded matrix."""
+    rows = np.full((len(lists), width), padding, np.int32)
+    rows[np.arange(width) < pc.list_value_length(lists).to_numpy()[:, None]] = values
+    return rows
