@@ -1,0 +1,42 @@
+# ENV=DIR puts the environment elsewhere. CUDA=1 or CUDA=0 overrides the search for a GPU.
+ENV ?= $(CURDIR)/.env
+CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo 1)
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+
+BIN := $(ENV)/bin
+BUILD := $(if $(filter 1,$(CUDA)),cuda,cpu)
+# A login node has no driver to tell the solver which CUDA builds will run.
+SOLVER_HINT := $(if $(filter cuda,$(BUILD)),$(shell nvidia-smi -L >/dev/null 2>&1 || echo CONDA_OVERRIDE_CUDA=12.9))
+# Packages in ~/.local would otherwise shadow the environment's.
+export PYTHONNOUSERSITE := 1
+
+.PHONY: demo test lint env
+
+demo: env
+	"$(BIN)/regionfeat" demo
+
+test: env
+	"$(BIN)/pytest"
+
+lint: env
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# The two stamps are copies of what was installed, so that a step runs again only when its file changes.
+env:
+	@if ! cmp -s environment.yml "$(ENV)/.environment" || [ "$(BUILD)" = cuda -a ! -e "$(ENV)/.cuda" ]; then \
+		[ -n "$(CONDA)" ] || { echo "Install micromamba, mamba or conda first: https://conda-forge.org/download/"; exit 1; }; \
+		[ ! -e "$(ENV)/conda-meta" ] || [ -e "$(ENV)/.environment" ] || [ "$(ENV)" = "$(CURDIR)/.env" ] || \
+			{ echo "$(ENV) is an environment that make did not build; choose another ENV"; exit 1; }; \
+		echo "Building the $(BUILD) environment in $(ENV)"; \
+		[ ! -e "$(ENV)/conda-meta" ] || rm -rf "$(ENV)"; \
+		mkdir -p build && sed 's/=cpu\*/=$(BUILD)*/' environment.yml > build/environment.yml && \
+		$(SOLVER_HINT) "$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file build/environment.yml && \
+		touch "$(ENV)/.$(BUILD)" && cp environment.yml "$(ENV)/.environment"; \
+	fi
+	@if ! cmp -s setup.cfg "$(ENV)/.setup"; then \
+		echo "Installing regionfeat"; \
+		"$(BIN)/python" -m pip install --quiet --editable ".[dev]" && cp setup.cfg "$(ENV)/.setup"; \
+	fi

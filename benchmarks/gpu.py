@@ -1,0 +1,61 @@
+"""`Extractor.map` from JPEG files on a GPU, beside the network written plainly in float32.
+
+Needs only torch and torchvision, and seeds its own weights and pictures.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import regionfeat
+from benchmarks import seeded
+from benchmarks.agreement import agreement
+from benchmarks.plain_detector import PlainDetector
+from regionfeat.data.regions import Regions
+
+COCO_SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (612, 612))
+
+
+def timed(extract: Callable[[list[Path]], Iterable[Regions]], paths: list[Path]) -> tuple[list[Regions], float]:
+    """The results, and images a second after a warm-up on each size."""
+    list(extract(paths[: len(COCO_SIZES)]))
+    started = time.perf_counter()
+    results = list(extract(paths))
+    return results, len(paths) / (time.perf_counter() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--size", type=int, default=600)
+    parser.add_argument("--device", default="cuda")
+    options = parser.parse_args()
+    if options.device != "cpu" and not torch.cuda.is_available():
+        raise SystemExit("torch can use no GPU here; --device cpu --images 2 tries the benchmark itself")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        weights = seeded.write_weights(Path(scratch, "weights"))
+        paths = seeded.write_pictures(Path(scratch, "pictures"), options.images, COCO_SIZES)
+        plain = PlainDetector(weights / "pytorch_model.bin", seeded.LABELS, options.device, options.size)
+        reference, plain_rate = timed(partial(map, plain), paths)
+
+        card = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
+        print(f"{len(paths)} images on {card}, torch {torch.__version__}\n")
+        print("| Run | Arithmetic | Images a second | Speed | Agreement with plain |\n|---|---|---|---|---|")
+        print(f"| plain | fp32 | {plain_rate:.2f} | 1.0x | |")
+        for precision in ("fp32", "auto"):
+            extractor = regionfeat.Extractor(
+                weights, regions=36, size=options.size, precision=precision, device=options.device
+            )
+            results, rate = timed(extractor.map, paths)
+            row = f"{extractor.precision} | {rate:.2f} | {rate / plain_rate:.1f}x | {agreement(reference, results)}"
+            print(f"| {precision} | {row} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Times a whole command in its own process."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def time_command(*arguments: object) -> Measurement:
+    """Run `regionfeat ARGUMENTS`, start-up included."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "regionfeat", *map(str, arguments)], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"regionfeat {arguments[0]} failed")
+    return Measurement(time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def machine() -> str:
+    details = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
+    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in details)}
+    processor = platform.processor()
+    if "model name" in fields:
+        processor = f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
+    return f"{processor}, {os.cpu_count()} cores, torch {version('torch')}"

@@ -1,0 +1,53 @@
+"""Bottom-up region features, scene graphs and attention heads.
+
+Each name is imported when first used, so that reading a store loads neither torch nor Beam.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from regionfeat.data.dataset import open_dataset as open_dataset
+    from regionfeat.data.description import describe as describe
+    from regionfeat.data.errors import RegionfeatError as RegionfeatError
+    from regionfeat.data.errors import UnreadableImageError as UnreadableImageError
+    from regionfeat.data.regions import Regions as Regions
+    from regionfeat.data.regions import Relation as Relation
+    from regionfeat.data.store import Store as Store
+    from regionfeat.data.store import open_store as open_store
+    from regionfeat.pipelines.extraction import extract_images as extract_images
+    from regionfeat.pipelines.extractor import Extractor as Extractor
+    from regionfeat.pipelines.preparation import prepare_dataset as prepare_dataset
+    from regionfeat.train.collate import collate as collate
+    from regionfeat.train.evaluation import evaluate_run as evaluate_run
+    from regionfeat.train.training import train_head as train_head
+
+_HOMES = {
+    "Extractor": "pipelines.extractor",
+    "RegionfeatError": "data.errors",
+    "Regions": "data.regions",
+    "Relation": "data.regions",
+    "Store": "data.store",
+    "UnreadableImageError": "data.errors",
+    "collate": "train.collate",
+    "describe": "data.description",
+    "evaluate_run": "train.evaluation",
+    "extract_images": "pipelines.extraction",
+    "open_dataset": "data.dataset",
+    "open_store": "data.store",
+    "prepare_dataset": "pipelines.preparation",
+    "train_head": "train.training",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'regionfeat' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"regionfeat.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,67 @@
+"""How commands speak: results on standard output, progress and errors on standard error."""
+
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from regionfeat.data.errors import RegionfeatError, SettingError
+
+FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED = 1, 2, 3, 130
+
+_MOST_LISTED = 10
+
+
+class Commands(click.Group):
+    """Turns a user's mistake into one line and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log = logging.getLogger("regionfeat")
+        handler = logging.StreamHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as after `| head`, which click ends quietly
+        except (RegionfeatError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(WRONG_CALL if isinstance(error, SettingError) else FAILED)
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Finished work is kept: run the same command to resume.", err=True)
+            ctx.exit(INTERRUPTED)
+        finally:
+            log.removeHandler(handler)
+
+
+def show(facts: dict[str, Any], as_json: bool) -> None:
+    click.echo(json.dumps(facts) if as_json else "\n".join(_lines(facts, "")))
+
+
+def shortened(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return lines if more <= 0 else [*lines[:_MOST_LISTED], f"... and {more:,} more"]
+
+
+def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
+    width = max(map(len, facts)) + 2
+    for key, value in facts.items():
+        label = f"{indent}{key:<{width}}"
+        if value and isinstance(value, dict):
+            yield label.rstrip()
+            yield from _lines(value, indent + "  ")
+        elif value and isinstance(value, list):
+            for number, line in enumerate(shortened([_text(item) for item in value])):
+                yield (" " * len(label) if number else label) + line
+        else:
+            yield label + _text(value)
+
+
+def _text(value: object) -> str:
+    if value in (None, [], {}):
+        return "none"
+    if isinstance(value, dict):
+        return ": ".join(map(str, value.values()))
+    return f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,132 @@
+import json
+
+import pytest
+
+from regionfeat.data.annotations.formats import read_annotations
+from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.text import tokenise
+from tests.builders import write_cocoqa, write_vqa
+
+COCOQA = [(9, "what is on the mat", "cat", 0), (25, "how many dogs are there", "two", 1)]
+VQA = [(9, "Is it red?", ["yes"] * 7 + ["no"] * 3), (25, "What is it?", ["cup"] * 10)]
+
+
+def test_cocoqa_by_folder_and_by_split(tmp_path):
+    write_cocoqa(tmp_path / "train", COCOQA)
+    write_cocoqa(tmp_path / "test", COCOQA[:1])
+    read = read_annotations([tmp_path], split="train")
+    assert read == read_annotations([tmp_path / "train"])
+    assert [(q.image, q.text, q.answers, q.answer_type) for q in read.questions] == [
+        ("9", "what is on the mat", ("cat",), "object"),
+        ("25", "how many dogs are there", ("two",), "number"),
+    ]
+    with pytest.raises(RegionfeatError, match=r"several splits.*--split"):
+        read_annotations([tmp_path])
+    with pytest.raises(RegionfeatError, match="no split 'val'"):
+        read_annotations([tmp_path], split="val")
+
+
+def test_cocoqa_as_windows_saves_it(tmp_path):
+    clean = read_annotations([write_cocoqa(tmp_path / "train", COCOQA)])
+    for path in list((tmp_path / "train").iterdir()):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
+        path.rename(path.with_name(path.name.upper()))
+    assert read_annotations([tmp_path / "train"]) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("answers.txt", "cat\n", "answers.txt has 1"),
+        ("answers.txt", "\ntwo\n", "answers.txt has 1"),
+        ("img_ids.txt", "9\nx\n", "entry 2, 'x'"),
+        ("types.txt", "0\n7\n", "entry 2, '7'"),
+        ("questions.txt", "a\n" + "b" * 2001, "2,000 characters"),
+    ],
+)
+def test_malformed_cocoqa_is_refused(tmp_path, name, content, message):
+    (write_cocoqa(tmp_path / "train", COCOQA) / name).write_text(content)
+    with pytest.raises(RegionfeatError, match=message):
+        read_annotations([tmp_path])
+
+
+def test_vqa_pairs_answers_by_question_id_and_splits_by_name(tmp_path):
+    write_vqa(tmp_path, VQA)
+    write_vqa(tmp_path, VQA[:1], "val2014")
+    write_vqa(tmp_path, [(1, "Why?", None)], "test2015")
+    write_vqa(tmp_path, [(1, "Why?", None)] * 2, "test-dev2015")
+    first, second = read_annotations([tmp_path], "train").questions
+    assert (first.id, first.image, first.main_answer, first.answers) == ("100", "9", "yes", tuple(VQA[0][2]))
+    assert (second.text, second.question_type) == ("What is it?", "what")
+    assert [question.answers for question in read_annotations([tmp_path], "test").questions] == [()]
+    assert len(read_annotations(list(tmp_path.glob("*val2014*"))).questions) == 1
+
+
+def test_vqa_v1_is_read_once_though_it_has_two_question_files(tmp_path):
+    write_vqa(tmp_path, VQA, prefix="")
+    document = json.loads((tmp_path / "OpenEnded_mscoco_train2014_questions.json").read_text())
+    for question in document["questions"]:
+        question["multiple_choices"] = ["yes", "no"]
+    (tmp_path / "MultipleChoice_mscoco_train2014_questions.json").write_text(json.dumps(document))
+    assert len(read_annotations([tmp_path]).questions) == 2
+
+
+def test_vqa_files_that_do_not_belong_together_are_refused(tmp_path):
+    [questions] = write_vqa(tmp_path / "a", VQA).glob("*questions.json")
+    [annotations] = write_vqa(tmp_path / "b", VQA[::-1]).glob("*annotations.json")
+    with pytest.raises(RegionfeatError, match="no answers for question 100"):
+        read_annotations([questions, annotations])
+    with pytest.raises(RegionfeatError, match="questions file too"):
+        read_annotations([annotations])
+
+
+def test_the_published_files_are_recognised(real_data):
+    assert len(read_annotations([real_data / "coco-vqa/cocoqa"], "test").questions) == 989
+    questions = read_annotations([real_data / "coco-vqa/vqa2"]).questions
+    assert len(questions) == 3051
+    assert {len(question.answers) for question in questions} == {10}
+
+
+STORED = ["vg/42.jpg", "val2014/COCO_val2014_000000000042.jpg", "val2017/000000000007.jpg", "8", "a/x.png", "b/x.png"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "naming", "expected"),
+    [
+        ("42", "coco", STORED[1]),
+        ("42", "any", "vg/42.jpg"),
+        ("7", "coco", STORED[2]),
+        ("8", "coco", "8"),
+        ("a/x.png", "any", "a/x.png"),
+        ("42.jpg", "any", "vg/42.jpg"),
+        ("COCO_val2014_000000000042", "any", STORED[1]),
+        ("c/x.png", "any", None),
+        ("2", "coco", None),
+    ],
+)
+def test_references_find_their_image(reference, naming, expected):
+    assert ImageFinder(STORED).find(reference, naming) == expected
+
+
+def test_coco_numbers_never_find_visual_genome_images():
+    assert ImageFinder(["vg/42.jpg"]).find("42", "coco") is None
+
+
+def test_an_ambiguous_reference_is_cured_by_a_prefix():
+    with pytest.raises(RegionfeatError, match="--images"):
+        ImageFinder(STORED).find("x", "any")
+    assert ImageFinder(STORED, "b/").find("x", "any") == "b/x.png"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("What's the man\N{RIGHT SINGLE QUOTATION MARK}s T-shirt?", "what 's the man 's t shirt"),
+        ("Isn't it 3:30, or 1,000.5?", "is n't it 3:30 or 1,000.5"),
+        ("'Stop' at the CAFÉ", "stop at the café"),
+        ("?", ""),
+    ],
+)
+def test_tokeniser(text, words):
+    assert tokenise(text) == words.split()

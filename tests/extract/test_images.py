@@ -1,0 +1,82 @@
+"""Finding, naming and decoding image files."""
+
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.extract.decoding import decode_image
+from regionfeat.extract.sources import find_images
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    for name in ("a/val/1.jpg", "a/val/deep/2.PNG", "a/val/notes.txt", "a/val/._1.jpg", "b/val/1.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def ids(*inputs, root=None):
+    return [image.id for image in find_images(inputs, root).images]
+
+
+def test_ids_are_named_as_cp_would(tree):
+    assert ids("a/val/") == ["val/1.jpg", "val/deep/2.PNG"]
+    assert ids("a/val/deep/2.PNG") == ["2.PNG"]
+    assert ids("a/val", "b/val", root=".") == ["a/val/1.jpg", "a/val/deep/2.PNG", "b/val/1.jpg"]
+    assert ids("a/val", "a/val") == ids("a/val")
+    assert find_images(["a"]).skipped == 2
+
+
+def test_a_listed_path_keeps_its_spelling(tree):
+    (tree / "b/list.txt").write_bytes(b'\xef\xbb\xbfa/val/1.jpg\r\n\r\n"val/1.jpg"\r\n')
+    found = find_images(["b/list.txt"]).images
+    assert [(image.id, image.path) for image in found] == [
+        ("a/val/1.jpg", str(tree / "a/val/1.jpg")),
+        ("val/1.jpg", str(tree / "b/val/1.jpg")),
+    ]
+
+
+def test_two_images_with_one_id_are_refused(tree):
+    with pytest.raises(RegionfeatError, match=r"id val/1\.jpg.*--root"):
+        ids("a/val", "b/val")
+
+
+def test_link_loops_end_and_odd_bytes_are_escaped(tree):
+    (tree / "b/val/loop").symlink_to(tree / "b")
+    (tree / "b" / os.fsdecode(b"caf\xe9.jpg")).touch()
+    assert ids("b") == ["b/caf\\xe9.jpg", "b/val/1.jpg"]
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    upright = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "x.png", exif=exif)
+    np.testing.assert_array_equal(decode_image(tmp_path / "x.png"), upright)
+
+
+def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
+    Image.fromarray(np.array([[0, 100 * 257, 65535]], np.uint16)).save(tmp_path / "deep.png")
+    assert decode_image(tmp_path / "deep.png")[0].tolist() == [[0] * 3, [100] * 3, [255] * 3]
+    Image.fromarray(np.array([[[9, 9, 9, 0], [1, 2, 3, 255]]], np.uint8)).save(tmp_path / "clear.png")
+    assert decode_image(tmp_path / "clear.png")[0].tolist() == [[255] * 3, [1, 2, 3]]
+
+
+def test_encodings_of_one_photo_agree(real_data):
+    found = find_images([real_data / "awkward-images"]).images
+    pixels = {image.id: decode_image(image.path).astype(int) for image in found}
+    assert len(pixels) == 30
+    first, *others = (picture for name, picture in pixels.items() if "/exif/" in name)
+    assert max(np.abs(other - first).mean() for other in others) < 5
+
+
+@pytest.mark.parametrize(("kept", "reason"), [(0, "empty"), (2, "not an image"), (1500, "truncated")])
+def test_a_damaged_file_gives_its_reason(tmp_path, pictures, kept, reason):
+    (tmp_path / "x.jpg").write_bytes(pictures[0].read_bytes()[:kept])
+    with pytest.raises(UnreadableImageError, match=reason):
+        decode_image(tmp_path / "x.jpg")

@@ -1,0 +1,146 @@
+"""Whole detectors against independent implementations."""
+
+import base64
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision.ops import box_iou
+
+import regionfeat
+from benchmarks import seeded
+from benchmarks.agreement import agreement, cosines
+from benchmarks.plain_detector import PlainDetector
+from regionfeat.data.errors import WeightsUnavailableError
+from regionfeat.extract import convolution
+from regionfeat.extract.convolution import cpu_has_bfloat16
+from regionfeat.extract.precision import CheckedRes5
+from regionfeat.extract.res5 import Res5
+from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
+from regionfeat.extract.weights import find_weights
+
+needs_bfloat16 = pytest.mark.skipif(not cpu_has_bfloat16(), reason="this processor has no bfloat16")
+
+
+def assert_exact(measured):
+    assert (measured.regions, measured.labels) == (1, 1)
+    assert measured.lowest_cosine >= 0.99999
+
+
+@pytest.fixture(scope="module")
+def plain_regions(seeded_weights, pictures):
+    plain = PlainDetector(seeded_weights / "pytorch_model.bin", seeded.LABELS, "cpu", size=320, regions=10)
+    return [plain(path) for path in pictures[:2]]
+
+
+@pytest.mark.parametrize("engine", ["tuned", "tuned without oneDNN", "detectron2"])
+def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions, engine, monkeypatch):
+    if engine == "detectron2":
+        pytest.importorskip("detectron2")
+    if engine == "tuned without oneDNN":  # the operators that a GPU or an Arm processor runs
+        monkeypatch.setattr(convolution, "_HAS_ONEDNN", False)
+    extractor = regionfeat.Extractor(seeded_weights, size=320, regions=10, engine=engine.split()[0], precision="fp32")
+    results = list(extractor.map(pictures[:2]))
+    assert_exact(agreement(plain_regions, results))
+    np.testing.assert_allclose(results[0].scores, plain_regions[0].scores, rtol=1e-3)
+
+
+def expected_regions(photo, labels):
+    arrays = np.load(photo.parent.parent / f"{photo.stem}.npz")
+    rows = arrays["top36"]
+    return regionfeat.Regions(
+        photo.name,
+        *Image.open(photo).size,
+        arrays["top36_features"],
+        arrays["proposals"][rows],
+        arrays["confidence"][rows],
+        object_ids=arrays["object_id"][rows],
+        attribute_ids=arrays["attribute_id"][rows],
+        labels=labels,
+    )
+
+
+def standin_agreement(real_data, weights, photos, **settings):
+    paths = sorted((real_data / "standin-expected/images").iterdir())[photos]
+    results = list(regionfeat.Extractor(weights, regions=36, **settings).map(paths))
+    return agreement([expected_regions(path, results[0].labels) for path in paths], results)
+
+
+def test_float32_gives_the_lxmert_ports_regions(real_data, standin_weights):
+    assert_exact(standin_agreement(real_data, standin_weights, slice(4), precision="fp32"))
+
+
+def test_detectron2_gives_the_lxmert_ports_regions(real_data, standin_weights):
+    pytest.importorskip("detectron2")
+    assert_exact(standin_agreement(real_data, standin_weights, slice(1), engine="detectron2"))
+
+
+def test_the_default_keeps_parity_with_the_lxmert_port(real_data, standin_weights):
+    measured = standin_agreement(real_data, standin_weights, slice(4))
+    assert measured.regions >= 0.97
+    assert measured.lowest_cosine >= 0.9999
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("rounds_badly", [False, True])
+def test_half_precision_is_kept_only_where_it_agrees(rounds_badly):
+    state = seeded.seeded_state()
+    torch.manual_seed(0)
+    maps = torch.rand(1, 1024, 9, 9)
+    if rounds_badly:  # A large offset that the norms take away again leaves few bits for the signal.
+        maps += 200
+        for layer in ("roi_heads.res5.0.conv1", "roi_heads.res5.0.shortcut"):
+            state[f"{layer}.norm.running_mean"] += 200 * state[f"{layer}.weight"].sum(dim=(1, 2, 3))
+    boxes = torch.tensor([[0.0, 0, 100, 120], [30, 10, 60, 90], [5, 50, 120, 70]])
+    precise = Res5(state, torch.float32)(maps, boxes)
+    checked = CheckedRes5(state, torch.bfloat16)(maps, boxes)
+    assert cosines(precise.numpy(), checked.numpy()).min() >= 0.9999
+    assert torch.equal(precise, checked) == rounds_badly
+
+
+def test_detr_equals_the_transformers_library(detr_weights, pictures):
+    transformers = pytest.importorskip("transformers")
+    model = transformers.DetrForObjectDetection.from_pretrained(detr_weights).eval()
+    size = {"shortest_edge": 192, "longest_edge": 320}
+    processor = transformers.AutoImageProcessor.from_pretrained(detr_weights, size=size)
+    extractor = regionfeat.Extractor(detr_weights, size=192, regions=36, dtype="float32", device="cpu")
+    for path in pictures[:2]:
+        regions = extractor(path)
+        with torch.no_grad():
+            outputs = model(**processor(Image.open(path), return_tensors="pt"))
+        scores, rows = outputs.logits[0].softmax(dim=1)[:, :-1].amax(dim=1).topk(36)
+        boxes = transformers.image_transforms.center_to_corners_format(outputs.pred_boxes[0, rows]).clamp(0, 1)
+        np.testing.assert_allclose(regions.scores, scores, atol=1e-3)
+        np.testing.assert_allclose(regions.boxes, boxes.numpy() * ([regions.width, regions.height] * 2), atol=0.1)
+        assert cosines(regions.features, outputs.last_hidden_state[0, rows].numpy()).min() >= 0.9999
+        assert regions.objects == [model.config.id2label[n] for n in outputs.logits[0, rows, :-1].argmax(1).tolist()]
+        assert regions.attributes == [""] * 36
+
+
+def test_the_published_weights_give_the_published_features(real_data):
+    """Caffe decodes boxes a pixel differently, so only regions that pool the same cells can have equal features."""
+    try:
+        weights = find_weights(os.environ.get("REGIONFEAT_PUBLISHED_WEIGHTS", VISUAL_GENOME_WEIGHTS))
+    except WeightsUnavailableError:
+        pytest.skip("the published weights are not at hand; REGIONFEAT_PUBLISHED_WEIGHTS can name their folder")
+    extractor = regionfeat.Extractor(weights.source, regions=36, precision="fp32")
+    folder = real_data / "real-features/lxmert-obj36"
+    similarities, same_label, total = [], [], 0
+    for line in (folder / "train2014_obj36.tsv").read_text().splitlines():
+        fields = line.split("\t")
+        objects, boxes, features = (
+            np.frombuffer(base64.b64decode(fields[column]), dtype).reshape(36, -1)
+            for column, dtype in ((3, "<i8"), (8, "<f4"), (9, "<f4"))
+        )
+        regions = extractor(folder / "images" / f"{fields[0]}.jpg")
+        overlaps, twins = box_iou(torch.tensor(boxes), torch.tensor(regions.boxes)).max(dim=1)
+        rows, twins = (overlaps >= 0.85).numpy(), twins[overlaps >= 0.85].numpy()
+        similarities += cosines(features[rows], regions.features[twins]).tolist()
+        same_label += (objects[rows, 0] == regions.object_ids[twins]).tolist()
+        total += 36
+    assert total == 360
+    assert len(similarities) >= 0.7 * total
+    assert np.median(similarities) >= 0.999
+    assert np.mean(same_label) >= 0.9

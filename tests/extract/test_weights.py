@@ -1,0 +1,82 @@
+import hashlib
+import shutil
+
+import pytest
+import torch
+
+from regionfeat.data.errors import RegionfeatError, SettingError, WeightsUnavailableError
+from regionfeat.extract import weights
+from regionfeat.extract.checkpoints import load_checkpoint
+from regionfeat.extract.settings import ExtractionSettings
+
+SHAPES = {"a.weight": (2, 3), "a.bias": (2,)}
+CPU = torch.device("cpu")
+
+
+def saved(tmp_path, **changes):
+    state = {name: torch.ones(shape) for name, shape in SHAPES.items()} | changes
+    torch.save({name: value for name, value in state.items() if value is not None}, tmp_path / "pytorch_model.bin")
+    return tmp_path / "pytorch_model.bin"
+
+
+@pytest.mark.parametrize("counter", [torch.zeros(()), torch.zeros(1)])
+def test_batch_counters_of_either_shape_are_ignored(tmp_path, counter):
+    assert load_checkpoint(saved(tmp_path, **{"a.num_batches_tracked": counter}), SHAPES, CPU).keys() == SHAPES.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "message"),
+    [
+        ("a.bias", None, "a.bias is missing"),
+        ("a.weight", torch.ones(3, 2), r"a.weight has shape \(3, 2\), not \(2, 3\)"),
+        ("b.weight", torch.ones(1), "b.weight is not part"),
+        ("a.bias", torch.tensor([1, torch.nan]), "NaN"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, name, tensor, message):
+    with pytest.raises(RegionfeatError, match=message):
+        load_checkpoint(saved(tmp_path, **{name: tensor}), SHAPES, CPU)
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class MakesAFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "made"), "w")
+
+    with pytest.raises(RegionfeatError, match="plain tensors"):
+        load_checkpoint(saved(tmp_path, extra=MakesAFile()), SHAPES, CPU)
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_hub_name_and_label_download(tmp_path, monkeypatch):
+    """A local folder stands in for the two servers."""
+    served = tmp_path / "served"
+    served.mkdir()
+    contents = {"objects_vocab.txt": b"man\nstop sign, stopsign", "attributes_vocab.txt": b"gray,grey"}
+    for name, content in contents.items():
+        (served / name).write_bytes(content)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(weights, "_from_hub", lambda _, name: saved(tmp_path).with_name(name))
+    monkeypatch.setattr(weights, "_VOCABULARY_URL", f"{served.as_uri()}/")
+    with pytest.raises(WeightsUnavailableError, match="SHA-256 differs"):
+        weights.find_weights("unc-nlp/frcnn-vg-finetuned")
+
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    monkeypatch.setattr(weights, "_VOCABULARY_SHA256", hashes)
+    for _ in range(2):  # the second time from the cache
+        assert weights.find_weights("unc-nlp/frcnn-vg-finetuned").labels == (("man", "stop sign"), ("gray",))
+        shutil.rmtree(served, ignore_errors=True)
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(WeightsUnavailableError, match=r"Put objects_vocab\.txt"):
+        weights.find_weights(str(tmp_path))
+
+
+def test_the_label_hashes_are_those_of_the_published_files(real_data):
+    for name, expected in weights._VOCABULARY_SHA256.items():
+        assert hashlib.sha256((real_data / "vg-vocab" / name).read_bytes()).hexdigest() == expected
+
+
+@pytest.mark.parametrize("settings", [{"regions": "100-10"}, {"regions": 0}, {"size": 5}, {"engine": "caffe"}])
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(SettingError, match=next(iter(settings))):
+        ExtractionSettings(**settings)

@@ -1,0 +1,16 @@
+import re
+
+from regionfeat import demo, demo_data
+
+
+def test_the_demo_finds_objects_and_beats_the_blind_floor(cli, tmp_path, detr_weights, monkeypatch):
+    monkeypatch.setattr(demo_data, "COLLAGES", {"train": 80, "test": 20})
+    monkeypatch.setattr(demo, "VISUAL_GENOME_WEIGHTS", str(tmp_path / "absent"))
+    result = cli("demo", "--out", tmp_path / "demo")
+    assert result.exit_code == 0
+    assert "so the demo uses DETR" in result.stdout
+    assert re.search(r"photos/cat\.jpg.*\n  objects: +cat", result.stdout)
+    commands = re.findall(r"^\$ regionfeat (\w+)", result.stdout, re.MULTILINE)
+    assert commands == ["extract"] * 2 + ["prepare"] * 2 + ["train", "evaluate"] * 2
+    seeing, blind = map(float, re.search(r"scores ([\d.]+)% and the blind floor ([\d.]+)%", result.stdout).groups())
+    assert seeing > blind + 20

@@ -1,0 +1,48 @@
+import pyarrow as pa
+import pytest
+
+from regionfeat.data.answers import normalise_answer
+from regionfeat.train.scores import answer_scores
+from regionfeat.train.vocabulary import UNKNOWN, Vocabulary
+
+
+def score(prediction, references):
+    return answer_scores([prediction], pa.chunked_array([[references]]))[0]
+
+
+@pytest.mark.parametrize("matches", range(11))
+def test_credit_is_the_mean_over_leaving_one_out(matches):
+    references = ["cat"] * matches + [f"other {n}" for n in range(10 - matches)]
+    others = [references[:n] + references[n + 1 :] for n in range(10)]
+    assert score("cat", references) == pytest.approx(sum(min(1, rest.count("cat") / 3) for rest in others) / 10)
+
+
+def test_nothing_is_normalised_when_ten_people_agree():
+    assert (score("two", ["2"] * 10), score("two", ["2"] * 9 + ["3"])) == (0, 1)
+
+
+def test_one_reference_is_an_exact_match():
+    assert (score("Two", ["two"]), score("three", ["two"])) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("The T-shirt!", "t shirt"),
+        ("1,000-ish", "1000ish"),
+        ("a.m. 1.5", "am 1.5"),
+        ("None, dont", "0 don't"),
+        ("3:30", "3:30"),
+    ],
+)
+def test_normaliser(answer, expected):
+    assert normalise_answer(answer) == expected
+
+
+def test_the_vocabulary_merges_spellings_and_keeps_the_commonest():
+    table = pa.table({"words": [["b", "a"]] * 6, "main_answer": ["two", "2", "two", "cat", "cat", "emu"]})
+    vocabulary = Vocabulary.from_examples(table, most_answers=2)
+    assert vocabulary.answers == ["two", "cat"]
+    assert vocabulary.encode_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).tolist() == [[0, -1], [1, -1]]
+    encoded = vocabulary.encode_words(pa.chunked_array([[["a", "z", "b"], []]]), 2)
+    assert encoded.tolist() == [[vocabulary.words.index("a"), UNKNOWN], [UNKNOWN, 0]]

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import regionfeat
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.run import read_metrics
+from regionfeat.train import loop
+from regionfeat.train.schedule import Schedule
+from regionfeat.train.settings import Settings
+from tests.builders import coco_name, make_regions, make_store
+
+QUICK = {"width": 16, "epochs": 3}
+
+
+def train(colours, out, **settings):
+    return regionfeat.train_head(colours / "train", "topdown", out, settings=QUICK | settings)
+
+
+@pytest.fixture(scope="module")
+def run(colours, tmp_path_factory):
+    train(colours, out := tmp_path_factory.mktemp("runs") / "run")
+    return out
+
+
+def test_attention_is_learned_and_blind_stays_at_chance(cli, colours, tmp_path):
+    scores = {}
+    for name, flags in (("seeing", ["--epochs", 12]), ("blind", ["--blind", "--epochs", 2])):
+        trained = cli(
+            "train", colours / "train", "--head", "topdown", "--out", tmp_path / name, "--set", "width=64", *flags
+        )
+        assert trained.exit_code == 0
+        scores[name] = json.loads(cli("evaluate", tmp_path / name, colours / "test", "--json").stdout)
+    assert scores["seeing"]["examples"] == len(regionfeat.open_dataset(colours / "test"))
+    assert scores["seeing"]["accuracy"] > 90
+    assert scores["blind"]["accuracy"] < 45
+
+
+def same_weights(first, second):
+    return all(
+        torch.equal(ours[key], theirs[key])
+        for name in ("best.safetensors", "last.safetensors")
+        for ours, theirs in [(load_file(first / name), load_file(second / name))]
+        for key in ours
+    )
+
+
+@pytest.mark.parametrize("steps", [5, 40])
+def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(colours, run, tmp_path, monkeypatch, steps):
+    def rate(self, step, original=Schedule.rate):
+        if step == steps:
+            raise KeyboardInterrupt
+        return original(self, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(Schedule, "rate", rate)
+        with pytest.raises(KeyboardInterrupt):
+            train(colours, tmp_path / "run")
+    train(colours, tmp_path / "run")
+    assert same_weights(run, tmp_path / "run")
+    assert [epoch["loss"] for epoch in read_metrics(run)] == [epoch["loss"] for epoch in read_metrics(tmp_path / "run")]
+
+
+def test_another_seed_gives_other_weights_and_leaves_the_callers_generator_alone(colours, run, tmp_path):
+    before = torch.get_rng_state()
+    train(colours, tmp_path / "run", seed=1)
+    assert not same_weights(run, tmp_path / "run")
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_finished_run_is_kept(colours, run):
+    written = (run / "best.safetensors").stat().st_mtime_ns
+    assert train(colours, run).epochs == 3
+    with pytest.raises(RegionfeatError, match="epochs is 4, not 3"):
+        train(colours, run, epochs=4)
+    assert (run / "best.safetensors").stat().st_mtime_ns == written
+
+
+def test_the_best_checkpoint_is_the_one_evaluated(colours, tmp_path):
+    out, val = tmp_path / "run", colours / "test"
+    report = regionfeat.train_head(colours / "train", "topdown", out, val=val, settings=QUICK)
+    assert report.val_accuracy == max(epoch["val_accuracy"] for epoch in read_metrics(out))
+    assert regionfeat.evaluate_run(out, val)["accuracy"] == report.val_accuracy
+
+
+def test_no_holdout_trains_on_everything(colours, run, tmp_path):
+    assert train(colours, tmp_path / "run", holdout=0, batch_size=100).val_accuracy is None
+    questions = len(regionfeat.open_dataset(colours / "train"))
+    assert regionfeat.describe(tmp_path / "run")["schedule"]["steps_per_epoch"] == np.ceil(questions / 100)
+
+
+@pytest.mark.parametrize("fingerprint", ["test", "other"])
+def test_another_store_serves_only_with_the_same_fingerprint(colours, run, tmp_path, fingerprint):
+    make_store(tmp_path / "store", [make_regions(coco_name(n), n) for n in range(600, 700)], fingerprint=fingerprint)
+    regionfeat.prepare_dataset(tmp_path / "store", colours / "cocoqa/test", tmp_path / "test", parser="none")
+    if fingerprint == "test":
+        assert regionfeat.evaluate_run(run, tmp_path / "test") == regionfeat.evaluate_run(run, colours / "test")
+    else:
+        with pytest.raises(RegionfeatError, match="detector is other, not test"):
+            regionfeat.evaluate_run(run, tmp_path / "test")
+
+
+def test_a_damaged_checkpoint_is_named(colours, run, tmp_path):
+    best = shutil.copytree(run, tmp_path / "run") / "best.safetensors"
+    best.write_bytes(best.read_bytes()[:-10])
+    with pytest.raises(RegionfeatError, match=r"best\.safetensors is damaged"):
+        regionfeat.evaluate_run(tmp_path / "run", colours / "test")
+
+
+def test_a_diverging_run_stops(colours, tmp_path):
+    with pytest.raises(RegionfeatError, match="not finite"):
+        train(colours, tmp_path / "run", learning_rate=1e37)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("widht=8", "This head has: batch_size"), ("width=wide", "whole number"), ("holdout=1", "under 1")],
+)
+def test_bad_settings_are_a_wrong_call(cli, colours, tmp_path, setting, message):
+    result = cli("train", colours / "train", "--head", "topdown", "--out", tmp_path / "run", "--set", setting)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_the_schedule_is_the_recipes_on_large_data_and_adapts_to_small():
+    large, small, tiny = (Schedule.for_data(Settings(), questions) for questions in (443_757, 4000, 100))
+    assert (large.batch_size, large.epochs) == (512, Settings.recipe_epochs)
+    assert small.batch_size <= 64
+    assert tiny.steps >= 400
