@@ -26,18 +26,19 @@ def _confidence_after_nms(boxes: Tensor, probabilities: Tensor, iou: float, rule
     A (box, class) pair can be suppressed only by a more probable pair, so NMS over the most probable pairs gives
     their true fate. More pairs are taken only while the rest could still change the selection.
     """
-    class_count = probabilities.shape[1]
     # Caffe counts both end pixels. Float64, because batched_nms separates classes by large offsets.
     inclusive = boxes.double() + boxes.new_tensor([0, 0, 1, 1])
     pair_count = _FIRST_PAIRS
     while True:
-        scores, pairs = probabilities.flatten().topk(min(pair_count, probabilities.numel()))
-        rows = pairs // class_count
-        survivors = batched_nms(inclusive[rows], scores.double(), pairs % class_count, iou)
+        floor = probabilities.flatten().topk(min(pair_count, probabilities.numel()), sorted=False).values.min()
+        # In row order. Small boxes that pool the same cells tie exactly, and the earlier proposal must win.
+        rows, classes = (probabilities >= floor).nonzero(as_tuple=True)
+        scores = probabilities[rows, classes]
+        survivors = batched_nms(inclusive[rows], scores.double(), classes, iou)
         confidence = boxes.new_zeros(len(boxes)).scatter_reduce_(0, rows[survivors], scores[survivors], "amax")
-        if len(pairs) == probabilities.numel():
+        if pair_count >= probabilities.numel():
             return confidence
-        needed = rule.fewest if scores[-1] < rule.threshold else rule.most
+        needed = rule.fewest if floor < rule.threshold else rule.most
         if confidence.count_nonzero() >= min(needed, len(boxes)):
             return confidence
         pair_count *= 4

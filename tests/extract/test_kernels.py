@@ -62,6 +62,13 @@ def test_selection_equals_nms_over_every_class(seed, fewest, most):
     assert torch.equal(scores, expected[rows])
 
 
+def test_of_overlapping_boxes_that_tie_the_earlier_proposal_wins():
+    boxes = torch.tensor([[0.0, 0, 50, 50]]) + torch.linspace(0, 1, 200)[:, None]
+    probabilities = torch.rand(1, 40).expand(200, 40)
+    rows, scores = select_regions(Candidates(boxes, boxes, probabilities, None), SelectionRule(2, 2, 0.3))
+    assert (rows.tolist(), scores[1]) == ([0, 1], 0)
+
+
 def test_fewer_candidates_than_the_minimum_are_all_kept():
     boxes = random_boxes(5, 100, 100)
     rows, _ = select_regions(Candidates(boxes, boxes, torch.rand(5, 3), None), SelectionRule(36, 100, 0.3))

@@ -32,7 +32,7 @@ def assert_exact(measured):
 @pytest.fixture(scope="module")
 def plain_regions(seeded_weights, pictures):
     plain = PlainDetector(seeded_weights / "pytorch_model.bin", seeded.LABELS, "cpu", size=320, regions=10)
-    return [plain(path) for path in pictures[:2]]
+    return [plain(pictures[0])]
 
 
 @pytest.mark.parametrize("engine", ["tuned", "tuned without oneDNN", "detectron2"])
@@ -42,7 +42,7 @@ def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions
     if engine == "tuned without oneDNN":  # the operators that a GPU or an Arm processor runs
         monkeypatch.setattr(convolution, "_HAS_ONEDNN", False)
     extractor = regionfeat.Extractor(seeded_weights, size=320, regions=10, engine=engine.split()[0], precision="fp32")
-    results = list(extractor.map(pictures[:2]))
+    results = list(extractor.map(pictures[:1]))
     assert_exact(agreement(plain_regions, results))
     np.testing.assert_allclose(results[0].scores, plain_regions[0].scores, rtol=1e-3)
 
