@@ -85,7 +85,7 @@ def build_model(labels: Labels) -> GeneralizedRCNN:
 
 
 class Detectron2Engine:
-    """Runs the definition as it stands: eager, in float32."""
+    """Runs the definition as it stands: eager, in float32, and with every proposal computed whole."""
 
     def __init__(self, state: vg.State, labels: Labels, device: torch.device) -> None:
         model = build_model(labels)
@@ -94,7 +94,7 @@ class Detectron2Engine:
         model.get_buffer(vg.ANCHORS).copy_(state[vg.ANCHORS])
         self.model = model.to(device).eval()
 
-    def __call__(self, pixels: Tensor) -> vg.NetworkOutput:
+    def __call__(self, pixels: Tensor, contenders: vg.Contenders) -> vg.NetworkOutput:
         pixels = pixels.contiguous()  # the memory layout that detectron2's own loaders give
         maps = self.model.backbone(pixels)
         instances, _ = self.model.proposal_generator(ImageList(pixels, [(pixels.shape[2], pixels.shape[3])]), maps)

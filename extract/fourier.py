@@ -13,6 +13,9 @@ from torch import Tensor
 from regionfeat.extract.convolution import Convolution
 
 SIDE = 7
+# The products always take this many grids. For another count oneDNN may repack all their weights, at a second a call.
+MOST_GRIDS = 96
+
 _PERIOD = SIDE + 1
 
 
@@ -40,7 +43,7 @@ def _transforms() -> tuple[Tensor, Tensor, Tensor]:
 
 
 class FourierConvolution:
-    """Equals `Convolution` with ReLU on (grids, channels, 7, 7). Takes float32 weights, and computes in `dtype`."""
+    """Equals `Convolution` with ReLU on (up to MOST_GRIDS, channels, 7, 7). Takes float32 weights."""
 
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
         forth, kernel, back = _transforms()
@@ -57,8 +60,10 @@ class FourierConvolution:
     def __call__(self, grids: Tensor) -> Tensor:
         count = len(grids)
         cells = grids.permute(0, 2, 3, 1).reshape(count, SIDE * SIDE, -1)
-        spectra = torch.bmm(self.forth.expand(count, -1, -1), cells)  # (grids, T, inputs)
-        spectra = self.products(spectra.view(1, 1, count, -1).permute(0, 3, 1, 2))
-        spectra = spectra.permute(0, 2, 3, 1).reshape(count, self.terms, -1)  # (grids, T, outputs)
+        spectra = cells.new_empty(MOST_GRIDS, self.terms, cells.shape[2])
+        torch.bmm(self.forth.expand(count, -1, -1), cells, out=spectra[:count])
+        spectra[count:] = 0
+        spectra = self.products(spectra.view(1, 1, MOST_GRIDS, -1).permute(0, 3, 1, 2))
+        spectra = spectra.permute(0, 2, 3, 1).reshape(MOST_GRIDS, self.terms, -1)[:count]  # (grids, T, outputs)
         cells = torch.bmm(self.back.expand(count, -1, -1), spectra).relu_()
         return cells.view(count, SIDE, SIDE, -1).permute(0, 3, 1, 2)

@@ -1,6 +1,7 @@
 """A detector loaded on a device: pixels in, selected regions out."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from regionfeat.data.regions import Regions
 from regionfeat.extract import detr, visual_genome
 from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.detector import Detector
-from regionfeat.extract.precision import DTYPES, fastest_precision, usable_precisions
+from regionfeat.extract.precision import EXACT, fastest_precision, settled_precision
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.selection import select_regions
 from regionfeat.extract.tuned_engine import TunedEngine
@@ -21,23 +22,23 @@ from regionfeat.extract.weights import DETR
 
 
 class RegionModel:
-    """`precision` is one that a store settled on earlier. A device that lacks it computes in float32."""
+    """`precision` is one that a store settled on earlier."""
 
     def __init__(self, recipe: Recipe, device: torch.device, precision: str | None = None) -> None:
         self.recipe, self.device = recipe, device
-        with torch.inference_mode(), self._strict_float32():
-            if recipe.may_round and precision is None:
-                self.precision = fastest_precision(device)
+        with _plain_inference(device):
+            if not recipe.takes_shortcuts:
+                self.precision = EXACT
             else:
-                self.precision = precision if recipe.may_round and precision in usable_precisions(device) else "fp32"
+                self.precision = settled_precision(precision, device) if precision else fastest_precision(device)
             self.detector = self._load()
         self.feature_width = detr.FEATURE_WIDTH if recipe.weights.family == DETR else visual_genome.FEATURE_WIDTH
 
     def __call__(self, image_id: str, image: Tensor) -> Regions:
         """`image` is RGB uint8, (height, width, 3). The result has no scene graph."""
-        with torch.inference_mode(), self._strict_float32():
+        with _plain_inference(self.device):
             candidates = self.detector(image)
-            rows, scores = select_regions(candidates, self.recipe.rule)
+            rows, scores = select_regions(candidates.boxes, candidates.object_probabilities, self.recipe.rule)
             features = candidates.features[rows].to(getattr(torch, self.recipe.settings.dtype))
             if not features.isfinite().all():
                 raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
@@ -64,11 +65,11 @@ class RegionModel:
             state = load_checkpoint(weights.checkpoint, detr.checkpoint_shapes(weights.labels), self.device)
             return detr.Detr(state, settings.size, self.device)
         state = load_checkpoint(weights.checkpoint, visual_genome.checkpoint_shapes(weights.labels), self.device)
-        return visual_genome.VisualGenomeDetector(self._engine(state), settings.size, self.device)
+        return visual_genome.VisualGenomeDetector(self._engine(state), self.recipe.rule, settings.size, self.device)
 
     def _engine(self, state: visual_genome.State) -> visual_genome.Engine:
         if self.recipe.settings.engine == "tuned":
-            return TunedEngine(state, DTYPES[self.precision])
+            return TunedEngine(state, self.precision)
         try:
             from regionfeat.extract.detectron2_engine import Detectron2Engine
         except ImportError as error:
@@ -78,11 +79,21 @@ class RegionModel:
             ) from error
         return Detectron2Engine(state, self.recipe.weights.labels, self.device)
 
-    def _strict_float32(self) -> AbstractContextManager[Any]:
-        """cuDNN would otherwise round float32 convolutions to TF32, which moves the proposals."""
-        if self.device.type != "cuda":
-            return nullcontext()
-        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+@contextmanager
+def _plain_inference(device: torch.device) -> Iterator[None]:
+    """Float32 means float32 here, whatever the caller has set. cuDNN's default, TF32, would move the proposals."""
+    backends: Any = torch.backends
+    switches = [backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul]
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value
 
 
 def _most_probable(probabilities: Tensor) -> tuple[NDArray[np.int32], NDArray[np.float32]]:

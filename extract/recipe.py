@@ -30,8 +30,8 @@ class Recipe:
         return cls(settings, weights, rule)
 
     @property
-    def may_round(self) -> bool:
-        """Whether anything may be computed in less than float32."""
+    def takes_shortcuts(self) -> bool:
+        """Whether anything may be rounded or screened."""
         tuned = self.settings.engine == "tuned" and self.weights.family == VISUAL_GENOME
         return tuned and self.settings.precision == "auto"
 

@@ -1,23 +1,48 @@
 """Which candidates are kept: the rule of the published bottom-up features."""
 
-from torch import Tensor
-from torchvision.ops import batched_nms
+import math
 
-from regionfeat.extract.detector import Candidates
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms, box_iou
+
 from regionfeat.extract.settings import SelectionRule
 
 _FIRST_PAIRS = 1000
+_MOST_COMPARED_PAIRS = 20_000
+_WIDEST_MARGIN = 50.0
 
 
-def select_regions(candidates: Candidates, rule: SelectionRule) -> tuple[Tensor, Tensor]:
+def select_regions(boxes: Tensor, probabilities: Tensor, rule: SelectionRule) -> tuple[Tensor, Tensor]:
     """Return the kept rows and their confidences, in descending confidence."""
     if rule.nms_iou is None:
-        confidence = candidates.object_probabilities.amax(dim=1)
+        confidence = probabilities.amax(dim=1)
     else:
-        confidence = _confidence_after_nms(candidates.boxes, candidates.object_probabilities, rule.nms_iou, rule)
+        confidence = _confidence_after_nms(boxes, probabilities, rule.nms_iou, rule)
     confidence, rows = confidence.sort(descending=True, stable=True)
     count = min(max(int((confidence >= rule.threshold).sum()), rule.fewest), rule.most)
     return rows[:count], confidence[:count]
+
+
+def find_contenders(boxes: Tensor, probabilities: Tensor, rule: SelectionRule, margin: float) -> Tensor:
+    """A mask of the rows that are kept, or that could be if their log probabilities were off by `margin`."""
+    kept, scores = select_regions(boxes, probabilities, rule)
+    cut = float(scores[-1]) if len(kept) == rule.most else min(float(scores[-1]), rule.threshold)
+    doubt = math.exp(min(margin, _WIDEST_MARGIN))
+    rows, classes = (probabilities * doubt >= cut).nonzero(as_tuple=True)
+    if rule.nms_iou is not None and len(rows) <= _MOST_COMPARED_PAIRS:
+        # A pair is out if a rival is far ahead of it, and has no better rival of its own.
+        overlapping = box_iou(_inclusive(boxes), _inclusive(boxes)) > rule.nms_iou
+        own, rivals = probabilities[rows, classes][:, None], probabilities.T[classes] * overlapping[rows]  # (pairs, R)
+        leads = torch.zeros_like(probabilities, dtype=torch.bool)
+        leads[rows, classes] = (rivals <= own).all(dim=1)
+        rows = rows[~((rivals > own * doubt) & leads.T[classes]).any(dim=1)]
+    return torch.zeros_like(boxes[:, 0], dtype=torch.bool).index_fill_(0, torch.cat([kept, rows]), True)
+
+
+def _inclusive(boxes: Tensor) -> Tensor:
+    """Caffe counts both end pixels. Float64, because batched_nms separates classes by large offsets."""
+    return boxes.double() + boxes.new_tensor([0, 0, 1, 1])
 
 
 def _confidence_after_nms(boxes: Tensor, probabilities: Tensor, iou: float, rule: SelectionRule) -> Tensor:
@@ -26,8 +51,7 @@ def _confidence_after_nms(boxes: Tensor, probabilities: Tensor, iou: float, rule
     A (box, class) pair can be suppressed only by a more probable pair, so NMS over the most probable pairs gives
     their true fate. More pairs are taken only while the rest could still change the selection.
     """
-    # Caffe counts both end pixels. Float64, because batched_nms separates classes by large offsets.
-    inclusive = boxes.double() + boxes.new_tensor([0, 0, 1, 1])
+    inclusive = _inclusive(boxes)
     pair_count = _FIRST_PAIRS
     while True:
         floor = probabilities.flatten().topk(min(pair_count, probabilities.numel()), sorted=False).values.min()

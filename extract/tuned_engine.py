@@ -1,5 +1,8 @@
 """The Visual Genome network for inference, on torch and torchvision alone."""
 
+import logging
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,30 +11,55 @@ from torchvision.ops import nms
 from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract import visual_genome as vg
 from regionfeat.extract.convolution import Convolution
-from regionfeat.extract.precision import CheckedRes5
+from regionfeat.extract.precision import Precision, rounding_agrees
 from regionfeat.extract.res5 import Res5
 from regionfeat.extract.resnet import Trunk
+from regionfeat.extract.screening import screened_features
+
+_RECOMPUTED_BEFORE_WARNING = 20
+
+_log = logging.getLogger(__name__)
 
 
 class TunedEngine:
     """Runs on the device that holds `state`. Only res5 is ever rounded: rounding earlier changes the proposals."""
 
-    def __init__(self, state: vg.State, dtype: torch.dtype) -> None:
+    def __init__(self, state: vg.State, precision: Precision) -> None:
         self.trunk = Trunk(state, vg.RESNET, stages=vg.RES5_STAGE)
         self.proposer = Proposer(state)
-        self.res5 = Res5(state, dtype) if dtype == torch.float32 else CheckedRes5(state, dtype)
+        # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
+        self.res5 = Res5(state, precision.dtype, fourier=state[vg.ANCHORS].is_cpu)
+        self.precise_res5 = None if precision.dtype == torch.float32 else Res5(state, torch.float32, fourier=False)
+        self.screened = precision.screened
         self.predictor = {name: tensor for name, tensor in state.items() if name.startswith(vg.PREDICTOR)}
+        self.recomputed = 0  # images on which half precision failed its check
 
-    def __call__(self, pixels: Tensor) -> vg.NetworkOutput:
+    def __call__(self, pixels: Tensor, contenders: vg.Contenders) -> vg.NetworkOutput:
         feature_map = self.trunk(pixels)
         proposals = self.proposer(feature_map, pixels.shape[2], pixels.shape[3])
         if not len(proposals):
             raise UnreadableImageError("the detector proposed no regions")
-        features = self.res5(feature_map, proposals)
+        features = self._features(feature_map, proposals, contenders)
         object_logits = self._linear("cls_score", features)
         embeddings = self.predictor[f"{vg.PREDICTOR}.cls_embedding.weight"][object_logits.argmax(dim=1)]
         hidden = self._linear("fc_attr", torch.cat([features, embeddings], dim=1)).relu_()
         return vg.NetworkOutput(proposals, features, object_logits, self._linear("attr_score", hidden))
+
+    def _features(self, feature_map: Tensor, proposals: Tensor, contenders: vg.Contenders) -> Tensor:
+        crops = self.res5.crop(feature_map, proposals)
+        whole: Tensor | slice = slice(None)
+        if self.screened:
+            classify = partial(self._linear, "cls_score")
+            features, whole = screened_features(crops, classify, partial(contenders, proposals))
+        else:
+            features = crops.features()
+        precise = self.precise_res5
+        if precise is None or rounding_agrees(precise, feature_map, proposals[whole], features[whole]):
+            return features
+        self.recomputed += 1
+        if self.recomputed == _RECOMPUTED_BEFORE_WARNING:
+            _log.warning("Half precision often fails its check on these images; --precision fp32 may be faster")
+        return precise.crop(feature_map, proposals).features()
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
         layer = f"{vg.PREDICTOR}.{name}"

@@ -1,7 +1,7 @@
 """The Visual Genome Faster R-CNN as both engines see it: its constants, its input and its checkpoint."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import torch
@@ -12,6 +12,8 @@ from regionfeat.data.regions import Labels
 from regionfeat.extract.checkpoints import Shapes, biased
 from regionfeat.extract.detector import Candidates, resized_shape
 from regionfeat.extract.resnet import BlockLayers, Layer, Layout
+from regionfeat.extract.selection import find_contenders
+from regionfeat.extract.settings import SelectionRule
 
 BGR_MEANS = (102.9801, 115.9465, 122.7717)
 STRIDE = 16
@@ -31,6 +33,8 @@ RPN = "proposal_generator.rpn_head"
 PREDICTOR = "roi_heads.box_predictor"
 
 State = Mapping[str, Tensor]
+# From proposals, their object logits and a margin of error, to a mask of those that selection could keep.
+Contenders = Callable[[Tensor, Tensor, float], Tensor]
 
 
 def _layer(name: str) -> Layer:
@@ -58,15 +62,15 @@ class NetworkOutput(NamedTuple):
 class Engine(Protocol):
     """One implementation of the network."""
 
-    def __call__(self, pixels: Tensor) -> NetworkOutput:
-        """Run on resized, mean-subtracted BGR pixels: (1, 3, H, W)."""
+    def __call__(self, pixels: Tensor, contenders: Contenders) -> NetworkOutput:
+        """Run on resized, mean-subtracted BGR pixels: (1, 3, H, W). Rows that are not contenders may be estimates."""
 
 
 class VisualGenomeDetector:
     """Feeds an engine as the network was fed in training, and keeps the proposals as the boxes."""
 
-    def __init__(self, engine: Engine, size: int, device: torch.device) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, rule: SelectionRule, size: int, device: torch.device) -> None:
+        self.engine, self.rule = engine, rule
         self.size, self.device = size, device
 
     def __call__(self, image: Tensor) -> Candidates:
@@ -75,14 +79,21 @@ class VisualGenomeDetector:
         rgb = image.to(self.device, non_blocking=True)[None].permute(0, 3, 1, 2).float()
         # No antialiasing: OpenCV, which resized the training images, has none.
         rgb = functional.interpolate(rgb, (new_height, new_width), mode="bilinear", align_corners=False)
-        output = self.engine(rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1))
-        boxes = output.proposals * rgb.new_tensor([width / new_width, height / new_height] * 2)
-        return Candidates(
-            boxes=torch.minimum(boxes, rgb.new_tensor([width, height] * 2)),
-            features=output.features,
-            object_probabilities=output.object_logits.softmax(dim=1)[:, :-1],
-            attribute_probabilities=output.attribute_logits.softmax(dim=1)[:, :-1],
-        )
+        ratios, corner = rgb.new_tensor([[width / new_width, height / new_height] * 2, [width, height] * 2])
+
+        def in_original(proposals: Tensor) -> Tensor:
+            return torch.minimum(proposals * ratios, corner)
+
+        def contenders(proposals: Tensor, logits: Tensor, margin: float) -> Tensor:
+            return find_contenders(in_original(proposals), _probabilities(logits), self.rule, margin)
+
+        output = self.engine(rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1), contenders)
+        objects, attributes = _probabilities(output.object_logits), _probabilities(output.attribute_logits)
+        return Candidates(in_original(output.proposals), output.features, objects, attributes)
+
+
+def _probabilities(logits: Tensor) -> Tensor:
+    return logits.softmax(dim=1)[:, :-1]
 
 
 def checkpoint_shapes(labels: Labels) -> Shapes:

@@ -80,7 +80,7 @@ def extract_images(
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
     recorded = {**manifest["fingerprint"], "dtype": manifest["dtype"], "precision": manifest["precision"]}
-    precision = manifest["precision"] if recipe.may_round else "fp32"
+    precision = manifest["precision"] if recipe.takes_shortcuts else "fp32"
     given = {**recipe.fingerprint(), "dtype": recipe.settings.dtype, "precision": precision}
     cure = "Use the same settings, another --out, or --overwrite"
     require_same(recorded, given, f"these settings are not those of {out}", cure)

@@ -63,7 +63,7 @@ class Extractor:
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         self.device = torch.device(choose_device(recipe.settings.device, gpus))
         self._model = RegionModel(recipe, self.device, precision)
-        self.precision = self._model.precision
+        self.precision = self._model.precision.name
         self.feature_width = self._model.feature_width
 
     def __call__(self, path: ImagePath) -> Regions:

@@ -9,10 +9,12 @@ from torchvision.ops import roi_pool
 from benchmarks.plain_detector import confidence_after_nms
 from regionfeat.extract import convolution
 from regionfeat.extract.convolution import Convolution
-from regionfeat.extract.detector import Candidates, resized_shape
+from regionfeat.extract.detector import resized_shape
 from regionfeat.extract.fourier import FourierConvolution
 from regionfeat.extract.pooling import pool_windows
-from regionfeat.extract.selection import select_regions
+from regionfeat.extract.res5 import DIAGONAL
+from regionfeat.extract.screening import screened_features
+from regionfeat.extract.selection import find_contenders, select_regions
 from regionfeat.extract.settings import SelectionRule
 
 
@@ -57,21 +59,42 @@ def test_selection_equals_nms_over_every_class(seed, fewest, most):
     probabilities[: 10 * seed] *= 0.01  # so that the first thousand pairs are not always enough
     expected = confidence_after_nms(boxes, probabilities)
     count = np.clip(int((expected >= 0.2).sum()), fewest, most)
-    rows, scores = select_regions(Candidates(boxes, boxes, probabilities, None), SelectionRule(fewest, most, 0.3))
+    rows, scores = select_regions(boxes, probabilities, SelectionRule(fewest, most, 0.3))
     assert torch.equal(scores, expected.topk(count).values)
     assert torch.equal(scores, expected[rows])
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("noise", [0.03, 1.0])
+def test_screening_keeps_the_same_regions_and_widens_when_its_estimates_are_poor(seed, noise):
+    torch.manual_seed(seed)
+    boxes, rule = random_boxes(300, 640, 480), SelectionRule(10, 36, 0.3)
+    logits, errors = 2 * torch.randn(300, 41), noise * torch.randn(300, 41)
+
+    class Halves:
+        def features(self, rows=slice(None), grids=None):
+            return (logits + errors if grids == DIAGONAL else logits - errors)[rows]
+
+    def contenders(estimates, margin):
+        return find_contenders(boxes, estimates.softmax(dim=1)[:, :-1], rule, margin)
+
+    features, whole = screened_features(Halves(), torch.clone, contenders)
+    ours, expected = (select_regions(boxes, x.softmax(dim=1)[:, :-1], rule)[0] for x in (features, logits))
+    assert torch.equal(ours, expected)
+    assert whole[ours].all()
+    assert whole.sum() < 150 if noise < 0.1 else whole.sum() > 290
 
 
 def test_of_overlapping_boxes_that_tie_the_earlier_proposal_wins():
     boxes = torch.tensor([[0.0, 0, 50, 50]]) + torch.linspace(0, 1, 200)[:, None]
     probabilities = torch.rand(1, 40).expand(200, 40)
-    rows, scores = select_regions(Candidates(boxes, boxes, probabilities, None), SelectionRule(2, 2, 0.3))
+    rows, scores = select_regions(boxes, probabilities, SelectionRule(2, 2, 0.3))
     assert (rows.tolist(), scores[1]) == ([0, 1], 0)
 
 
 def test_fewer_candidates_than_the_minimum_are_all_kept():
     boxes = random_boxes(5, 100, 100)
-    rows, _ = select_regions(Candidates(boxes, boxes, torch.rand(5, 3), None), SelectionRule(36, 100, 0.3))
+    rows, _ = select_regions(boxes, torch.rand(5, 3), SelectionRule(36, 100, 0.3))
     assert sorted(rows.tolist()) == [0, 1, 2, 3, 4]
 
 

@@ -16,9 +16,10 @@ from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.errors import WeightsUnavailableError
 from regionfeat.extract import convolution
 from regionfeat.extract.convolution import cpu_has_bfloat16
-from regionfeat.extract.precision import CheckedRes5
-from regionfeat.extract.res5 import Res5
-from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
+from regionfeat.extract.precision import Precision, usable_precisions
+from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS, ExtractionSettings
+from regionfeat.extract.tuned_engine import TunedEngine
 from regionfeat.extract.weights import find_weights
 
 needs_bfloat16 = pytest.mark.skipif(not cpu_has_bfloat16(), reason="this processor has no bfloat16")
@@ -62,25 +63,31 @@ def expected_regions(photo, labels):
     )
 
 
-def standin_agreement(real_data, weights, photos, **settings):
+def standin_agreement(real_data, extractor, photos):
     paths = sorted((real_data / "standin-expected/images").iterdir())[photos]
-    results = list(regionfeat.Extractor(weights, regions=36, **settings).map(paths))
+    results = list(extractor.map(paths))
     return agreement([expected_regions(path, results[0].labels) for path in paths], results)
 
 
 def test_float32_gives_the_lxmert_ports_regions(real_data, standin_weights):
-    assert_exact(standin_agreement(real_data, standin_weights, slice(4), precision="fp32"))
+    extractor = regionfeat.Extractor(standin_weights, regions=36, precision="fp32")
+    assert_exact(standin_agreement(real_data, extractor, slice(4)))
 
 
 def test_detectron2_gives_the_lxmert_ports_regions(real_data, standin_weights):
     pytest.importorskip("detectron2")
-    assert_exact(standin_agreement(real_data, standin_weights, slice(1), engine="detectron2"))
+    extractor = regionfeat.Extractor(standin_weights, regions=36, engine="detectron2")
+    assert_exact(standin_agreement(real_data, extractor, slice(2)))
 
 
-def test_the_default_keeps_parity_with_the_lxmert_port(real_data, standin_weights):
-    measured = standin_agreement(real_data, standin_weights, slice(4))
+@pytest.mark.parametrize("precision", [choice.name for choice in usable_precisions(torch.device("cpu"))])
+def test_each_choice_of_auto_keeps_parity_with_the_lxmert_port(real_data, standin_weights, precision):
+    recipe = Recipe.from_settings(ExtractionSettings(standin_weights, regions=36, device="cpu"))
+    extractor = regionfeat.Extractor.from_recipe(recipe, precision)
+    measured = standin_agreement(real_data, extractor, slice(4))
     assert measured.regions >= 0.97
     assert measured.lowest_cosine >= 0.9999
+    assert (extractor.precision, extractor._model.detector.engine.recomputed) == (precision, 0)
 
 
 @needs_bfloat16
@@ -94,10 +101,17 @@ def test_half_precision_is_kept_only_where_it_agrees(rounds_badly):
         for layer in ("roi_heads.res5.0.conv1", "roi_heads.res5.0.shortcut"):
             state[f"{layer}.norm.running_mean"] += 200 * state[f"{layer}.weight"].sum(dim=(1, 2, 3))
     boxes = torch.tensor([[0.0, 0, 100, 120], [30, 10, 60, 90], [5, 50, 120, 70]])
-    precise = Res5(state, torch.float32)(maps, boxes)
-    checked = CheckedRes5(state, torch.bfloat16)(maps, boxes)
-    assert cosines(precise.numpy(), checked.numpy()).min() >= 0.9999
-    assert torch.equal(precise, checked) == rounds_badly
+    engine = TunedEngine(state, Precision("bf16", torch.bfloat16, screened=False))
+    features = engine._features(maps, boxes, contenders=None)
+    assert cosines(engine.precise_res5.crop(maps, boxes).features().numpy(), features.numpy()).min() >= 0.9999
+    assert engine.recomputed == rounds_badly
+
+
+def test_the_callers_precision_settings_change_nothing(detr_weights, pictures):
+    extractor = regionfeat.Extractor(detr_weights, size=64)
+    with torch.autocast(extractor.device.type):
+        within = extractor(pictures[0])
+    np.testing.assert_array_equal(within.features, extractor(pictures[0]).features)
 
 
 def test_detr_equals_the_transformers_library(detr_weights, pictures):

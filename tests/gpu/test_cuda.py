@@ -8,6 +8,8 @@ import regionfeat
 from benchmarks import seeded
 from benchmarks.agreement import agreement
 from benchmarks.plain_detector import PlainDetector
+from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import ExtractionSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -22,13 +24,16 @@ def reference(seeded_weights, photos):
     return list(map(PlainDetector(seeded_weights / "pytorch_model.bin", seeded.LABELS, "cuda"), photos))
 
 
-@pytest.mark.parametrize(("precision", "share"), [("fp32", 1.0), ("auto", 0.97)])
+@pytest.mark.parametrize(("precision", "share"), [("fp32", 1.0), ("fp16", 0.97)])
 def test_cuda_is_the_default_and_keeps_parity(seeded_weights, photos, reference, precision, share):
-    extractor = regionfeat.Extractor(seeded_weights, regions=36, precision=precision)
-    assert extractor.device.type == "cuda"
+    extractor = regionfeat.Extractor.from_recipe(
+        Recipe.from_settings(ExtractionSettings(seeded_weights, 36)), precision
+    )
+    assert (extractor.device.type, extractor.precision) == ("cuda", precision)
     measured = agreement(reference, extractor.map(photos))
     assert measured.regions >= share
     assert measured.lowest_cosine >= 0.9999
+    assert extractor._model.detector.engine.recomputed == 0
 
 
 def test_the_gpu_agrees_with_the_cpu(seeded_weights, photos):
