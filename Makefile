@@ -1,7 +1,8 @@
-# ENV=DIR puts the environment elsewhere. CUDA=1 or CUDA=0 overrides the search for a GPU.
-ENV ?= $(CURDIR)/.env
-CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo 1)
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+# `make ENV=DIR` puts the environment elsewhere. CUDA=1 or CUDA=0 overrides the search for a GPU.
+# Clusters export ENV, CONDA and CUDA with other meanings, so only those two values are taken from the shell.
+ENV := $(CURDIR)/.env
+CUDA := $(or $(filter 0 1,$(CUDA)),$(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo 1))
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 
 BIN := $(ENV)/bin
 BUILD := $(if $(filter 1,$(CUDA)),cuda,cpu)
@@ -29,7 +30,7 @@ env:
 	@if ! cmp -s environment.yml "$(ENV)/.environment" || [ "$(BUILD)" = cuda -a ! -e "$(ENV)/.cuda" ]; then \
 		[ -n "$(CONDA)" ] || { echo "Install micromamba, mamba or conda first: https://conda-forge.org/download/"; exit 1; }; \
 		[ ! -e "$(ENV)/conda-meta" ] || [ -e "$(ENV)/.environment" ] || [ "$(ENV)" = "$(CURDIR)/.env" ] || \
-			{ echo "$(ENV) is an environment that make did not build; choose another ENV"; exit 1; }; \
+			{ echo "$(ENV) is an environment that make did not finish building; delete it, or choose another ENV"; exit 1; }; \
 		echo "Building the $(BUILD) environment in $(ENV)"; \
 		[ ! -e "$(ENV)/conda-meta" ] || rm -rf "$(ENV)"; \
 		mkdir -p build && sed 's/=cpu\*/=$(BUILD)*/' environment.yml > build/environment.yml && \

@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - detectron2=*=cpu*
+  - pytorch>=2.10,<2.15
   - spacy
   - spacy-model-en_core_web_lg
   # PyPI's pyarrow loads the system's C++ library, after which conda-forge's torch cannot be imported.

@@ -46,7 +46,7 @@ def _dataset(folder: Path) -> dict[str, Any]:
     manifest = DATASET.read_manifest(folder)
     return {
         **manifest["rows"],
-        **{name: manifest["annotations"][name] for name in ("format", "split")},
+        **{name: manifest["annotations"][name] for name in ("format", "split", "answered", "without_image")},
         "complete": manifest["complete"],
         "store": os.path.normpath(folder.resolve() / manifest["store"]),
         "fingerprint": digest(manifest["fingerprint"]),

@@ -39,7 +39,7 @@ def find_images(inputs: Iterable[str | os.PathLike[str]], root: str | os.PathLik
             if name is None:
                 skipped += 1
                 continue
-            image = _describe(printable(name if root is None else _below(root, path)), path)
+            image = describe_file(printable(name if root is None else _below(root, path)), path)
             other = images.setdefault(image.id, image)
             if other.path != path and os.path.realpath(other.path) != os.path.realpath(path):
                 raise RegionfeatError(
@@ -95,7 +95,7 @@ def _below(root: str | os.PathLike[str], path: str) -> str:
     return relative
 
 
-def _describe(image_id: str, path: str) -> ImageFile:
+def describe_file(image_id: str, path: str) -> ImageFile:
     try:
         status = os.stat(path)
     except OSError:  # Decoding will record the reason.

@@ -17,7 +17,7 @@ from regionfeat.data.shards import is_whole
 from regionfeat.data.store import Failure, Store
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import SHARD_SIZE, ExtractionSettings
-from regionfeat.extract.sources import ImageFile, find_images
+from regionfeat.extract.sources import ImageFile, describe_file, find_images, printable
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +57,8 @@ def extract_images(
     found = find_images(inputs, root)
     if not found.images:
         raise RegionfeatError(f"no images in {', '.join(map(os.fspath, inputs))} ({found.skipped:,} other files)")
+    if all(image.size < 0 for image in found.images):
+        raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
     recipe = Recipe.from_settings(checked)
 
     out = Path(out)
@@ -90,21 +92,30 @@ def _still_to_do(images: list[ImageFile], store: Store) -> list[ImageFile]:
     whole = {name for name in store.index["shard"].unique().to_pylist() if is_whole(store.path / SHARDS / name)}
     columns = (store.index[name].to_pylist() for name in ("id", "source", "source_bytes", "source_mtime_ns", "shard"))
     stored = {row[0]: ImageFile(*row[:4]) for row in zip(*columns, strict=True) if row[4] in whole}
-    return [image for image in images if image.id not in stored or _has_changed(image, stored[image.id])]
+    known = [(image, stored[image.id]) for image in images if image.id in stored]
+    moved = any(image.path != old.path and image.size == old.size for image, old in known)
+    changed = [image for image, old in known if _has_changed(image, old, moved)]
+    if changed:
+        _log.warning("%s stored images, such as %s, have changed and will be replaced", len(changed), changed[0].id)
+    return sorted(changed + [image for image in images if image.id not in stored])
 
 
-def _has_changed(image: ImageFile, stored: ImageFile) -> bool:
+def _has_changed(image: ImageFile, stored: ImageFile, folder_moved: bool) -> bool:
+    """Refuses another picture from another place under the stored one's id."""
     if image.size < 0:  # Losing sight of a file is no reason to lose its features.
         return False
-    if image.path != stored.path and os.path.isfile(stored.path) and not os.path.samefile(image.path, stored.path):
-        if filecmp.cmp(image.path, stored.path):  # a copy, which is current if the original is
-            status = os.stat(stored.path)
-            return (status.st_size, status.st_mtime_ns) != (stored.size, stored.mtime_ns)
-        raise RegionfeatError(
-            f"two images would have the id {image.id}: {stored.path}, which is stored, and {image.path}. "
-            "Give --root a folder that holds both"
-        )
-    return (image.size, image.mtime_ns) != (stored.size, stored.mtime_ns)
+    current = image
+    if printable(image.path) != stored.path:
+        if os.path.isfile(stored.path):  # Then this must be a copy or a link, which is as current as the original.
+            same_picture, current = filecmp.cmp(image.path, stored.path), describe_file(stored.id, stored.path)
+        else:
+            same_picture = folder_moved
+        if not same_picture:
+            raise RegionfeatError(
+                f"two images would have the id {image.id}: {stored.path}, which is stored, and {image.path}. "
+                "Extract the new folder by itself, with a --root further up, so that its ids differ"
+            )
+    return (current.size, current.mtime_ns) != (stored.size, stored.mtime_ns)
 
 
 def _run(images: list[ImageFile], out: Path, recipe: Recipe, manifest: dict[str, Any] | None, shard_size: int) -> None:

@@ -26,7 +26,7 @@ _DEFAULTS = ExtractionSettings()
 
 
 class Extractor:
-    """Gives the record that `regionfeat extract` would store.
+    """Gives the record that `regionfeat extract` would store, with the file's name for an id.
 
     Args:
         weights: a hub name, a checkpoint file, or a folder that holds one.

@@ -74,6 +74,8 @@ def prepare_dataset(
     opened, out = Store(store), Path(out)
     source = read_annotations(as_paths(annotations), split, format)
     questions, without_image = _with_images(source.questions, opened, images)
+    if not any(question.answers for question in questions):
+        _log.warning("These questions come without answers, so they cannot be trained on or scored")
     examples = _examples_table(questions)
     image_ids = sorted({question.image for question in questions})
     parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, pa.table({"image": image_ids}))]
@@ -91,6 +93,7 @@ def prepare_dataset(
             "format": source.format,
             "split": source.split,
             "answered": all(question.answers for question in questions),
+            "without_image": len(without_image),
             "digest": digest(questions),
         },
         "records": digest([opened.checksums(image_id) for image_id in image_ids]),
@@ -177,8 +180,9 @@ def _word_vectors(
 
 def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
     """What must be unchanged for the parts already written to be kept."""
+    counts = {f"the count of {table}": rows for table, rows in manifest["rows"].items()}
     inputs = {"the questions' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
-    return {**manifest["fingerprint"], **manifest["preparation"], **inputs}
+    return {**manifest["fingerprint"], **manifest["preparation"], **counts, **inputs}
 
 
 def _write(

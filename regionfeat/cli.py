@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.console import PARTLY_DONE, Commands, shortened, show
+from regionfeat.console import PARTLY_DONE, WITHIN_A_COMMAND, Commands, shortened, show
 from regionfeat.data.annotations.formats import FORMATS
 from regionfeat.extract import settings as extraction
 from regionfeat.graphs import settings as graphs
@@ -161,4 +161,4 @@ def demo(out: Path, device: str | None) -> None:
     """Go from photos to a scored head, printing each command."""
     from regionfeat.demo import run_demo
 
-    run_demo(out, lambda arguments: main(arguments, "regionfeat", standalone_mode=False), device)
+    run_demo(out, lambda arguments: main(arguments, "regionfeat", standalone_mode=False, obj=WITHIN_A_COMMAND), device)

@@ -10,6 +10,7 @@ import click
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED = 1, 2, 3, 130
+WITHIN_A_COMMAND = object()
 
 _MOST_LISTED = 10
 
@@ -18,10 +19,12 @@ class Commands(click.Group):
     """Turns a user's mistake into one line and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        log = logging.getLogger("regionfeat")
-        handler = logging.StreamHandler()
+        if ctx.obj is WITHIN_A_COMMAND:  # the demo's steps, whose errors are the demo's
+            return super().invoke(ctx)
+        log, handler = logging.getLogger("regionfeat"), logging.StreamHandler()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
+        log.propagate = False  # A library may have given the root logger a handler.
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -34,6 +37,7 @@ class Commands(click.Group):
             ctx.exit(INTERRUPTED)
         finally:
             log.removeHandler(handler)
+            log.propagate = True
 
 
 def show(facts: dict[str, Any], as_json: bool) -> None:

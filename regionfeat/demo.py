@@ -26,7 +26,7 @@ def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str |
         words = [command, *map(str, arguments), *(["--device", device] if device and command != "prepare" else [])]
         click.secho(f"\n$ regionfeat {shlex.join(words)}", bold=True)
         if invoke(words):
-            raise RegionfeatError(f"the demo's {command} step did not finish; try it with a new --out")
+            raise RegionfeatError(f"the demo's {command} step failed on some of its inputs; try it with a new --out")
 
     _heading("1. Regions and scene graphs of real photos")
     click.echo("The photos are sample images from scikit-image.")

@@ -10,6 +10,7 @@ def test_the_demo_finds_objects_and_beats_the_blind_floor(cli, tmp_path, detr_we
     assert result.exit_code == 0
     assert "so the demo uses DETR" in result.stdout
     assert re.search(r"photos/cat\.jpg.*\n  objects: +cat", result.stdout)
+    assert result.stderr.count("Extracting 5 images") == 1
     commands = re.findall(r"^\$ regionfeat (\w+)", result.stdout, re.MULTILINE)
     assert commands == ["extract"] * 2 + ["prepare"] * 2 + ["train", "evaluate"] * 2
     seeing, blind = map(float, re.search(r"scores ([\d.]+)% and the blind floor ([\d.]+)%", result.stdout).groups())

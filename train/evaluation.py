@@ -25,6 +25,7 @@ def evaluate_run(
     scores = answer_scores(predict(trained.model, examples, trained.vocabulary.answers, place), examples.references)
     return {
         "examples": len(examples),
+        "left_out_without_image": questions.manifest["annotations"]["without_image"],
         "accuracy": percent(scores),
         "by_answer_type": mean_by(scores, questions.examples(["answer_type"])["answer_type"].to_pylist()),
         "head": trained.manifest["head"],

@@ -33,7 +33,7 @@ class Settings:
     clip: float = bounded(0.25, 0)  # the gradient's norm; 0 is no clipping
     holdout: float | None = bounded(None, 0, below=1)
     patience: int = bounded(5, 0)  # epochs without a better score; 0 never stops early
-    seed: int = bounded(0, 0)
+    seed: int = bounded(0, 0, below=2**63)
     blind: bool = False
     regions: int | None = bounded(None, 1)
     most_words: int = bounded(14, 1)

@@ -18,7 +18,7 @@ from regionfeat.data.files import as_paths, write_json
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import RUN
 from regionfeat.data.hardware import choose_device
-from regionfeat.data.run import LAST, VOCABULARY, best_epoch
+from regionfeat.data.run import BEST, LAST, VOCABULARY, best_epoch, read_metrics
 from regionfeat.train.examples import BLIND_FEATURE_WIDTH, Examples, read_examples
 from regionfeat.train.heads import head_class
 from regionfeat.train.heads.base import Head, Sizes
@@ -81,9 +81,11 @@ def train_head(
     with RUN.claim(out) as existing, torch.random.fork_rng([place] if place.type == "cuda" else []):
         model, sizes = _new_model(head, chosen, vocabulary, sources, training)
         manifest = _manifest(head, chosen, sizes, schedule, sources, judges)
-        if existing and not overwrite and (out / LAST).exists():
+        if existing and not overwrite and any((out / name).exists() for name in (BEST, LAST)):
             cure = "Use the same settings, another --out, or --overwrite"
             require_same(_identity(existing), _identity(manifest), f"{out} was started otherwise", cure)
+            if not (out / LAST).exists() and len(read_metrics(out)) > 1:
+                raise RegionfeatError(f"{out} cannot be resumed without its {LAST}; use another --out, or --overwrite")
         else:
             RUN.clear(out)
             RUN.write_manifest(out, manifest)

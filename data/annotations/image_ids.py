@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from regionfeat.data.annotations.questions import Naming
 from regionfeat.data.errors import RegionfeatError
 
-_COCO_STEM = re.compile(r"(?:.*\D)?(\d{12})")
+_NUMBERED_STEM = re.compile(r"(?:.*\D)?(\d{12})")
 
 
 class ImageFinder:
@@ -18,30 +18,35 @@ class ImageFinder:
         if not self._ids:
             raise RegionfeatError(f"the store has no image{f' whose id starts with {prefix}' if prefix else 's'}")
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_coco_number: dict[int, list[str]] = defaultdict(list)
+        self._by_number: dict[tuple[Naming, int], list[str]] = defaultdict(list)
         for image_id in sorted(self._ids):
-            self._by_stem[stem := _stem(image_id)].append(image_id)
-            if match := _COCO_STEM.fullmatch(stem):
-                self._by_coco_number[int(match[1])].append(image_id)
+            self._by_stem[_stem(image_id)].append(image_id)
+            if number := published_number(image_id):
+                self._by_number[number].append(image_id)
 
     def find(self, reference: str, naming: Naming) -> str | None:
-        """By id, else path suffix, else stem, else COCO's naming. None if the image is not there."""
+        """By id, else path suffix, else stem, else the data set's own naming. None if the image is not there."""
         if reference in self._ids:
             return reference
-        number = int(reference) if reference.isdecimal() else None
         matches = []
-        if naming != "coco" or number is None:  # COCO's 42 is never 42.jpg, which is Visual Genome's.
+        if naming not in ("coco", "abstract") or not reference.isdecimal():
             same_stem = self._by_stem.get(_stem(reference), [])
             matches = [image_id for image_id in same_stem if image_id.endswith(f"/{reference}")]
             if not matches and "/" not in reference:  # A path names its folder, so a namesake elsewhere will not do.
                 matches = self._by_stem.get(reference, same_stem)
-        if not matches and number is not None:
-            matches = self._by_coco_number.get(number, [])
+        if not matches and reference.isdecimal():
+            matches = self._by_number.get(("coco" if naming == "any" else naming, int(reference)), [])
         if len(matches) > 1:
             raise RegionfeatError(
                 f"image {reference} could be {' or '.join(matches[:3])}. Pass --images with the start of the ids meant"
             )
         return matches[0] if matches else None
+
+
+def published_number(image_id: str) -> tuple[Naming, int] | None:
+    """Whose twelve-digit number the file name ends in, and the number."""
+    match = _NUMBERED_STEM.fullmatch(stem := _stem(image_id))
+    return ("abstract" if stem.startswith("abstract") else "coco", int(match[1])) if match else None
 
 
 def _stem(path: str) -> str:

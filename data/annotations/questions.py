@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-# How a reference finds its image: COCO's numbering alone, or the general rules.
-Naming = Literal["coco", "any"]
+# Whose numbers a reference uses. COCO's 42, an abstract scene's 42 and 42.jpg are three different pictures.
+Naming = Literal["coco", "abstract", "file-names", "any"]
 
 
 class Question(NamedTuple):

@@ -55,8 +55,8 @@ def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Question]:
     if len(annotation_paths) > 1:
         names = ", ".join(map(str, annotation_paths))
         raise RegionfeatError(f"several files could answer {questions_path}: {names}. Name the two files to read")
-    document = read_json(questions_path)
-    naming: Naming = "coco" if "coco" in str(document.get("data_type", questions_path.name)).lower() else "any"
+    document = _document(questions_path, "questions")
+    naming = _naming(document.get("data_type"), questions_path)
     questions = []
     for number, record in enumerate(document["questions"], start=1):
         try:
@@ -69,15 +69,32 @@ def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Question]:
     return _answered(questions, annotation_paths[0]) if annotation_paths else questions
 
 
+def _document(path: Path, key: str) -> dict[str, Any]:
+    document = read_json(path, _compact)
+    if not isinstance(document, dict) or not isinstance(document.get(key), list):
+        raise RegionfeatError(f"{path} is not a JSON object with a list of {key}, as VQA's files are")
+    return document
+
+
+def _naming(data_type: object, path: Path) -> Naming:
+    stated = str(data_type or path.name).lower()
+    if "coco" in stated:
+        return "coco"
+    if "abstract" in stated:
+        return "abstract"
+    return "file-names" if data_type else "any"
+
+
 def _answered(questions: list[Question], path: Path) -> list[Question]:
     records = {}
-    for number, record in enumerate(read_json(path, _compact)["annotations"], start=1):
+    for number, record in enumerate(_document(path, "annotations")["annotations"], start=1):
         try:
             answers = record["answers"]
             if not (isinstance(answers, list) and answers and all(isinstance(answer, str) for answer in answers)):
                 raise TypeError
             main = str(record.get("multiple_choice_answer") or max(answers, key=answers.count))
-            fields = (tuple(answers), main, record.get("answer_type"), record.get("question_type"))
+            kinds = record.get("answer_type"), record.get("question_type")
+            fields = (tuple(answers), main, *(None if kind is None else str(kind) for kind in kinds))
             records[str(record["question_id"])] = (str(record.get("image_id", "")), fields)
         except (KeyError, TypeError) as error:
             raise RegionfeatError(f"{path}: annotation {number} needs question_id and a list of answers") from error

@@ -89,6 +89,7 @@ def test_the_published_files_are_recognised(real_data):
 
 
 STORED = ["vg/42.jpg", "val2014/COCO_val2014_000000000042.jpg", "val2017/000000000007.jpg", "8", "a/x.png", "b/x.png"]
+STORED += ["abstract_v002_val2015_000000000042.png"]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,10 @@ STORED = ["vg/42.jpg", "val2014/COCO_val2014_000000000042.jpg", "val2017/0000000
         ("COCO_val2014_000000000042", "any", STORED[1]),
         ("c/x.png", "any", None),
         ("2", "coco", None),
+        ("7", "any", STORED[2]),
+        ("7", "file-names", None),
+        ("7", "abstract", None),
+        ("42", "abstract", STORED[-1]),
     ],
 )
 def test_references_find_their_image(reference, naming, expected):

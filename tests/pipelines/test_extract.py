@@ -100,6 +100,17 @@ def test_a_copied_folder_is_recognised_and_a_namesake_refused(extract, photos, t
     assert "two images would have the id photos/00000.jpg" in extract(images=copy).stderr
 
 
+def test_a_moved_folder_resumes_but_another_of_its_name_is_refused(extract, photos, tmp_path):
+    extract()
+    moved = shutil.move(photos, tmp_path / "elsewhere/photos")
+    shutil.copy(moved / "00001.jpg", moved / "00000.jpg")
+    assert "1 extracted, 3 already stored" in extract(images=moved).stdout
+    photos.mkdir()
+    shutil.copy(moved / "00002.jpg", photos / "00000.jpg")
+    shutil.rmtree(moved)
+    assert "two images would have the id" in extract().stderr
+
+
 def test_a_users_folder_is_never_overwritten(extract, out):
     out.mkdir()
     (out / "thesis.tex").touch()

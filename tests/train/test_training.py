@@ -81,6 +81,13 @@ def test_a_finished_run_is_kept(colours, run):
     assert (run / "best.safetensors").stat().st_mtime_ns == written
 
 
+@pytest.mark.parametrize("settings", [{}, {"blind": True}])
+def test_a_run_kept_without_its_last_checkpoint_is_not_trained_over(colours, run, tmp_path, settings):
+    shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("last.*"))
+    with pytest.raises(RegionfeatError, match="--overwrite"):
+        train(colours, tmp_path / "run", **settings)
+
+
 def test_the_best_checkpoint_is_the_one_evaluated(colours, tmp_path):
     out, val = tmp_path / "run", colours / "test"
     report = regionfeat.train_head(colours / "train", "topdown", out, val=val, settings=QUICK)
