@@ -35,6 +35,7 @@ EXAMPLE_SCHEMA = pa.schema(
         "main_answer": pa.string(),
         "answer_type": pa.string(),
         "question_type": pa.string(),
+        "scored": pa.bool_(),
         "words": _WORDS,
         "heads": pa.list_(pa.int16()),  # a root is its own head; this and the next two are null with no parser
         "dependencies": _WORDS,
@@ -44,6 +45,7 @@ EXAMPLE_SCHEMA = pa.schema(
 IMAGE_SCHEMA = pa.schema(
     {
         "image": pa.string(),
+        "known_as": _WORDS,  # see overlap.py
         "checksum": pa.uint64(),
         "graph_checksum": pa.uint64(),
         "nodes": _WORDS,

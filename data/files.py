@@ -11,10 +11,12 @@ from typing import Any
 
 from regionfeat.data.errors import RegionfeatError
 
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
 TEMPORARY_SUFFIX = ".regionfeat-partial"
 
 
-def as_paths(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Path]:
+def as_paths(given: Paths) -> list[Path]:
     """One path or several, as a list."""
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import TEMPORARY_SUFFIX, read_json, write_json
-from regionfeat.data.run import BEST, LAST, METRICS, VOCABULARY
+from regionfeat.data.run import BEST, CURVES, LAST, METRICS, VOCABULARY
 
 MANIFEST = "manifest.json"
 _LOCK = ".lock"
@@ -66,7 +66,7 @@ class Kind(NamedTuple):
 
 STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet"))
 DATASET = Kind("dataset", 1, "prepare", ("examples", "images", "vectors.parquet"))
-RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, VOCABULARY))
+RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, CURVES, VOCABULARY))
 
 
 def kind_name(folder: Path) -> str | None:

@@ -40,7 +40,7 @@ def encode_scene_graph(graph: SceneGraph) -> bytes:
     return json.dumps(graph._asdict(), separators=(",", ":")).encode()
 
 
-def decode_scene_graph(record: bytearray) -> SceneGraph:
+def decode_scene_graph(record: bytes | bytearray) -> SceneGraph:
     fields = json.loads(record)
     objects = tuple(SceneObject(row, name, tuple(attributes)) for row, name, attributes in fields["objects"])
     return SceneGraph(fields["source"], objects, tuple(map(Relation._make, fields["relations"])))

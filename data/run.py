@@ -10,6 +10,7 @@ BEST = "best.safetensors"
 LAST = "last.safetensors"
 VOCABULARY = "vocabulary.json"
 METRICS = "metrics.jsonl"
+CURVES = "tensorboard"
 
 
 def write_metrics(run: Path, epochs: list[dict[str, Any]]) -> None:

@@ -3,12 +3,11 @@
 import filecmp
 import logging
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import as_paths
+from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
 from regionfeat.data.index import SHARDS, fold_journal
@@ -32,7 +31,7 @@ class ExtractionReport(NamedTuple):
 
 
 def extract_images(
-    images: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    images: Paths,
     out: str | os.PathLike[str],
     *,
     root: str | os.PathLike[str] | None = None,

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,19 +12,23 @@ import pyarrow.compute as pc
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.questions import Question
-from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, WordVectors, part_path, write_vectors
-from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import as_paths, digest, file_digest
+from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, Dataset, WordVectors, part_path, write_vectors
+from regionfeat.data.errors import SettingError
+from regionfeat.data.files import Paths, as_paths, digest, file_digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import DATASET
 from regionfeat.data.progress import Progress
+from regionfeat.data.records import encode_scene_graph
+from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
 from regionfeat.data.tables import table_of
 from regionfeat.data.text import tokenise
 from regionfeat.graphs import settings
 from regionfeat.graphs.glove import read_glove
+from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
+from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join
 from regionfeat.pipelines.prepare_job import Part, PrepareJob
 from regionfeat.pipelines.runner import run_job
 
@@ -38,11 +42,12 @@ class PreparationReport(NamedTuple):
     examples: int
     images: int
     without_image: list[str]  # ids of the questions left out because their image is not in the store
+    excluded: int  # questions
 
 
 def prepare_dataset(
     store: str | os.PathLike[str],
-    annotations: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    annotations: Paths,
     out: str | os.PathLike[str],
     *,
     split: str | None = None,
@@ -51,7 +56,9 @@ def prepare_dataset(
     vectors: str | os.PathLike[str] | None = None,
     walks: int = settings.WALKS,
     walk_length: int = settings.WALK_LENGTH,
+    scene_graphs: Paths = (),
     images: str = "",
+    exclude: Paths = (),
     overwrite: bool = False,
 ) -> PreparationReport:
     """Join one split's questions to a store, with their trees, hyperedges and word vectors.
@@ -66,25 +73,28 @@ def prepare_dataset(
         vectors: a GloVe text file. By default, the parser's vectors.
         walks: hyperedges per graph.
         walk_length: the most nodes in one.
+        scene_graphs: GQA's or Visual Genome's files, to use in place of the store's graphs.
         images: look only among the image ids that start with this.
+        exclude: datasets whose photos are to be left out.
         overwrite: replace a dataset that is already there.
     """
     if not (1 <= walks <= settings.MOST_WALKS and 1 <= walk_length <= settings.LONGEST_WALK):
         raise SettingError(f"walks must be 1 to {settings.MOST_WALKS}, and their length 1 to {settings.LONGEST_WALK}")
     opened, out = Store(store), Path(out)
     source = read_annotations(as_paths(annotations), split, format)
-    questions, without_image = _with_images(source.questions, opened, images)
+    finder = ImageFinder(opened, images)
+    joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
+    graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
+    questions, image_ids = joined.questions, list(joined.known_as)
     if not any(question.answers for question in questions):
         _log.warning("These questions come without answers, so they cannot be trained on or scored")
     examples = _examples_table(questions)
-    image_ids = sorted({question.image for question in questions})
-    parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, pa.table({"image": image_ids}))]
+    parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
 
     model = None if parser.lower() == settings.NO_PARSER else parser
     job = PrepareJob(out.resolve(), opened.path, model, walks, walk_length)
     tools = job.model()
-    word_vectors, vectors_name = _word_vectors(_words(examples, opened), vectors, tools.parser)
-    graph_sources = opened.index["graph_source"].filter(pc.is_in(opened.index["id"], pa.array(image_ids)))
+    word_vectors, vectors_name = _word_vectors(_words(examples, opened, graphs), vectors, tools.parser)
     manifest = {
         "task": "answering",
         "store": os.path.relpath(opened.path, out.resolve()),
@@ -93,8 +103,8 @@ def prepare_dataset(
             "format": source.format,
             "split": source.split,
             "answered": all(question.answers for question in questions),
-            "without_image": len(without_image),
-            "digest": digest(questions),
+            "without_image": len(joined.without_image),
+            "digest": digest([questions, joined.known_as, graphs]),
         },
         "records": digest([opened.checksums(image_id) for image_id in image_ids]),
         "preparation": {
@@ -102,7 +112,7 @@ def prepare_dataset(
             "vectors": vectors_name,
             "walks": walks,
             "walk_length": walk_length,
-            "scene_graphs": "+".join(sorted(graph_sources.drop_null().unique().to_pylist())) or None,
+            "scene_graphs": "annotated" if graphs else _graph_source(opened, image_ids),
         },
         "rows": {EXAMPLES: len(examples), IMAGES: len(image_ids)},
         "parts": {table: sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES)},
@@ -114,32 +124,7 @@ def prepare_dataset(
         else:
             DATASET.clear(out)
         _write(out, manifest, job, parts, word_vectors)
-    return PreparationReport(len(examples), len(image_ids), without_image)
-
-
-def _with_images(questions: list[Question], store: Store, prefix: str) -> tuple[list[Question], list[str]]:
-    """The questions whose image is stored, now naming it by id, and the ids of the others."""
-    finder = ImageFinder(store, prefix)
-    references = dict.fromkeys((question.image, question.naming) for question in questions)
-    found = {reference: finder.find(*reference) for reference in references}
-    kept, lost = [], []
-    for question in questions:
-        if image_id := found[question.image, question.naming]:
-            kept.append(Question(question.id, image_id, *question[2:]))
-        else:
-            lost.append(question.id)
-
-    absent = [reference for (reference, _), image_id in found.items() if image_id is None]
-    listing = ", ".join(absent[:5]) + (", ..." if len(absent) > 5 else "")
-    if not kept:
-        raise RegionfeatError(
-            f"none of the questions' images ({listing}) is in {store.path}, whose ids look like {next(iter(store))}. "
-            "Extract this split's images into it"
-        )
-    if lost:
-        counts = f"{len(lost):,} of {len(questions):,} questions, whose {len(absent):,} images"
-        _log.warning("Leaving out %s are not in the store: %s", counts, listing)
-    return kept, lost
+    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded)
 
 
 def _examples_table(questions: list[Question]) -> pa.Table:
@@ -152,15 +137,26 @@ def _examples_table(questions: list[Question]) -> pa.Table:
     return table_of(rows, _INPUT_SCHEMA).sort_by("sentence")
 
 
+def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:
+    records = [encode_scene_graph(graphs[image_id]) if graphs else None for image_id in joined.known_as]
+    return pa.table({"image": list(joined.known_as), "known_as": list(joined.known_as.values()), "annotated": records})
+
+
+def _graph_source(store: Store, image_ids: list[str]) -> str | None:
+    sources = store.index["graph_source"].filter(pc.is_in(store.index["id"], pa.array(image_ids)))
+    return "+".join(sorted(sources.drop_null().unique().to_pylist())) or None
+
+
 def _parts(name: str, table: pa.Table) -> Iterator[Part]:
     for number, start in enumerate(range(0, len(table), _PART_ROWS)):
         # Taken rather than sliced: a slice would be sent to its worker with the whole table behind it.
         yield Part(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
 
 
-def _words(examples: pa.Table, store: Store) -> set[str]:
+def _words(examples: pa.Table, store: Store, graphs: dict[str, SceneGraph]) -> set[str]:
     in_questions = (word for sentence in examples["sentence"].unique().to_pylist() for word in sentence.split())
-    names = (*store.labels.objects, *store.labels.attributes, *PREDICATES)
+    names = {name for graph in graphs.values() for name in flatten_scene_graph(graph).nodes}
+    names = names or {*store.labels.objects, *store.labels.attributes, *PREDICATES}
     return {*in_questions, *(word for name in names for word in tokenise(name))}
 
 
@@ -181,7 +177,7 @@ def _word_vectors(
 def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
     """What must be unchanged for the parts already written to be kept."""
     counts = {f"the count of {table}": rows for table, rows in manifest["rows"].items()}
-    inputs = {"the questions' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
+    inputs = {"the annotations' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
     return {**manifest["fingerprint"], **manifest["preparation"], **counts, **inputs}
 
 

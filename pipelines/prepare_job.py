@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, part_path
+from regionfeat.data.records import decode_scene_graph
 from regionfeat.data.store import Store
 from regionfeat.data.tables import table_of, write_table
 from regionfeat.graphs.hypergraph import WordGraph, dependency_graph, flatten_scene_graph, sample_hyperedges
@@ -18,7 +19,11 @@ _TEXT_SCHEMA = pa.schema(list(EXAMPLE_SCHEMA)[EXAMPLE_SCHEMA.get_field_index("wo
 
 
 class Part(NamedTuple):
-    """The input of one file. For examples, `rows` has the columns before `words`, and the words as a `sentence`."""
+    """The input of one file.
+
+    For examples, `rows` has the columns before `words`, and the words as a `sentence`. For images it has `image`,
+    `known_as`, and an `annotated` scene graph record that is null where the store's graph serves.
+    """
 
     table: str
     number: int
@@ -69,9 +74,9 @@ class PrepareJob(Job[Tools, Part]):
 
     def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
         images = []
-        for image_id in rows["image"].to_pylist():
-            scene = tools.store.scene_graph(image_id)
+        for image_id, known_as, annotated in zip(*rows.to_pydict().values(), strict=True):
+            scene = tools.store.scene_graph(image_id) if annotated is None else decode_scene_graph(annotated)
             graph = flatten_scene_graph(scene) if scene else WordGraph([], [])
             hyperedges = sample_hyperedges(graph, self.walks, self.walk_length)
-            images.append((image_id, *tools.store.checksums(image_id), *graph, hyperedges))
+            images.append((image_id, known_as, *tools.store.checksums(image_id), *graph, hyperedges))
         return table_of(images, IMAGE_SCHEMA)

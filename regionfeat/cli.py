@@ -86,6 +86,14 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
 @click.option("--vectors", type=_PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
 @click.option("--walks", default=graphs.WALKS, help="Hyperedges per graph.")
 @click.option("--walk-length", default=graphs.WALK_LENGTH, help="The most nodes in a hyperedge.")
+@click.option(
+    "--scene-graphs",
+    multiple=True,
+    type=_PATH,
+    metavar="FILE",
+    help="GQA's or Visual Genome's, in place of the store's.",
+)
+@click.option("--exclude", multiple=True, type=_PATH, metavar="DATASET", help="Leave out this dataset's photos.")
 @click.option("--images", default="", metavar="PREFIX", help="Look only among image ids that start with this.")
 @_overwrite
 @click.pass_context
@@ -96,7 +104,8 @@ def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], o
     """
     report = regionfeat.prepare_dataset(store, annotations, out, **options)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
-    click.echo(f"{out}: {report.examples:,} questions on {report.images:,} images{lost}")
+    excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
+    click.echo(f"{out}: {report.examples:,} questions on {report.images:,} images{excluded}{lost}")
     ctx.exit(PARTLY_DONE if lost else 0)
 
 
@@ -108,7 +117,9 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 
 @main.command()
 @click.argument("datasets", nargs=-1, required=True, type=_PATH, metavar="DATASET...")
-@click.option("--head", required=True, metavar="NAME", help="topdown.")
+@click.option(
+    "--head", required=True, metavar="NAME", help="topdown, topdown-relu, coattention, coattention-alternating or han."
+)
 @click.option("--out", required=True, type=_PATH, metavar="RUN", help="The run to start or resume.")
 @click.option("--val", type=_PATH, metavar="DATASET", help="Chooses the best checkpoint.  [default: held-out images]")
 @click.option("--epochs", type=int, help="[default: the head's recipe]")
@@ -116,34 +127,37 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option("--blind", is_flag=True, default=None, help="Hide the image: the floor to judge a score against.")
 @click.option("--regions", type=int, help="Use each image's best so many.  [default: all]")
+@click.option(
+    "--answers",
+    multiple=True,
+    type=_PATH,
+    metavar="FILE|RUN|DATASET",
+    help="Fix the answers.  [default: the commonest]",
+)
+@click.option("--config", type=_PATH, metavar="FILE", help="A TOML file of settings.")
 @click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
 @_device
 @_overwrite
-def train(
-    datasets: tuple[Path, ...],
-    head: str,
-    out: Path,
-    val: Path | None,
-    overrides: dict[str, str],
-    device: str | None,
-    overwrite: bool,
-    **named: object,
-) -> None:
+def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
     """Train a head on one or more datasets."""
+    named = {name: options.pop(name) for name in ("epochs", "batch_size", "seed", "blind", "regions")}
     settings = {**overrides, **{name: value for name, value in named.items() if value is not None}}
-    report = regionfeat.train_head(datasets, head, out, val=val, settings=settings, device=device, overwrite=overwrite)
+    report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
     score = "" if report.val_accuracy is None else f", with validation accuracy {report.val_accuracy:.1f}%"
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
 
 
 @main.command()
-@click.argument("run", type=_PATH)
+@click.argument("runs", nargs=-1, required=True, type=_PATH, metavar="RUN...")
 @click.argument("dataset", type=_PATH)
+@click.option("--predictions", type=_PATH, metavar="FILE", help="Write the answers as the test server takes them.")
+@click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
 @_json
 @_device
-def evaluate(run: Path, dataset: Path, as_json: bool, device: str | None) -> None:
-    """Score a run's best checkpoint on a dataset."""
-    show(regionfeat.evaluate_run(run, dataset, device=device), as_json)
+@click.option("--overwrite", is_flag=True, help="Replace the predictions file.")
+def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: Any) -> None:
+    """Score a run's best checkpoint. Several runs are an ensemble."""
+    show(regionfeat.evaluate_run(runs, dataset, **options), as_json)
 
 
 @main.command()

@@ -2,9 +2,28 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from regionfeat.train.graphs import Graphs
+
+
+class Seating:
+    """Sets rows out by image, so that one batched product serves all of an image's rows and copies no image."""
+
+    def __init__(self, image_of: Tensor, images: int) -> None:
+        ranked, order = image_of.sort(stable=True)
+        seats = torch.arange(len(order), device=order.device) - torch.searchsorted(ranked, ranked)
+        self.shape = (images, int(seats.max()) + 1)
+        self.places = torch.empty_like(order).scatter_(0, order, ranked * self.shape[1] + seats)
+
+    def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Each row, (N, A), times its image's matrix, (I, A, C): (N, C)."""
+        seated = rows.new_zeros(self.shape[0] * self.shape[1], rows.shape[1]).index_copy(0, self.places, rows)
+        return (seated.unflatten(0, self.shape) @ matrices).flatten(0, 1).index_select(0, self.places)
 
 
 @dataclass(frozen=True)
@@ -20,31 +39,54 @@ class Batch:
     word_mask: Tensor  # (B, T)
     lengths: Tensor  # (B,), always on the CPU
     image_of: Tensor  # (B,)
-    seat: Tensor  # (B,), a question's number among those of its image
-    seats: int  # S, the most questions of any one image
+    question_graphs: Graphs | None = None  # B of them, for a head that asks for graphs
+    image_graphs: Graphs | None = None  # I of them
 
     def to(self, device: torch.device) -> "Batch":
         """Features travel in the store's type, and become float32 once there."""
-        moved = {
-            name: value.to(device, non_blocking=True)
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor) and name != "lengths"
-        }
-        return dataclasses.replace(self, **{**moved, "regions": moved["regions"].float()})  # type: ignore[arg-type]
-
-    def by_image(self, rows: Tensor) -> Tensor:
-        """Rows of questions, (B, ...), set out as (I, S, ...) with zeros in the empty seats."""
-        seated = rows.new_zeros(len(self.regions) * self.seats, *rows.shape[1:])
-        return seated.index_copy(0, self._places, rows).unflatten(0, (-1, self.seats))
-
-    def by_question(self, seated: Tensor) -> Tensor:
-        """The inverse of `by_image`."""
-        return seated.flatten(0, 1).index_select(0, self._places)
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        moved: dict[str, Any] = {name: value.to(device) for name, value in values.items() if value is not None}
+        moved.update(regions=moved["regions"].float(), lengths=self.lengths)
+        return Batch(**moved)
 
     def weighted_sum(self, weights: Tensor, vectors: Tensor) -> Tensor:
-        """Each question's weights, (B, K), on its image's vectors, (I, K, D), without copying those: (B, D)."""
-        return self.by_question(self.by_image(weights) @ vectors)
+        """Each question's weights, (B, K), on its image's vectors, (I, K, D): (B, D)."""
+        return self.question_seating.multiply(weights, vectors)
 
-    @property
-    def _places(self) -> Tensor:
-        return self.image_of * self.seats + self.seat
+    def dot_products(self, probes: Tensor, vectors: Tensor) -> Tensor:
+        """Each question's probe, (B, D), with its image's vectors, (I, K, D): (B, K)."""
+        return self.question_seating.multiply(probes, vectors.mT)
+
+    def real_words(self, padded: Tensor) -> Tensor:
+        """(B, T, ...) without its padding: (real words, ...), question after question."""
+        return padded.flatten(0, 1).index_select(0, self._word_places)
+
+    def pad_words(self, real: Tensor) -> Tensor:
+        """The inverse of `real_words`, padding with zeros."""
+        padded = real.new_zeros(self.words.numel(), *real.shape[1:]).index_copy_(0, self._word_places, real)
+        return padded.unflatten(0, self.words.shape)
+
+    def sum_words(self, weights: Tensor, real: Tensor) -> Tensor:
+        """Weights, (B, T), on vectors, (real words, H): (B, H)."""
+        terms = self.real_words(weights)[:, None] * real
+        return terms.new_zeros(len(weights), terms.shape[1]).index_add_(0, self.question_of_word, terms)
+
+    @cached_property
+    def question_of_word(self) -> Tensor:
+        return self._word_places // self.words.shape[1]
+
+    @cached_property
+    def image_of_word(self) -> Tensor:
+        return self.image_of[self.question_of_word]
+
+    @cached_property
+    def question_seating(self) -> Seating:
+        return Seating(self.image_of, len(self.regions))
+
+    @cached_property
+    def word_seating(self) -> Seating:
+        return Seating(self.image_of_word, len(self.regions))
+
+    @cached_property
+    def _word_places(self) -> Tensor:
+        return self.word_mask.flatten().nonzero()[:, 0]

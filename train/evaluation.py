@@ -1,33 +1,88 @@
-"""`evaluate`: a run's score on a dataset."""
+"""`evaluate`: the scores of a run, or of an ensemble, and the files that test servers take."""
 
+import json
 import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
+import pyarrow as pa
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.hardware import choose_device
-from regionfeat.train.prediction import predict
+from regionfeat.data.files import Paths, as_paths, replacing
+from regionfeat.train.devices import training_device
+from regionfeat.train.prediction import Voter, predict
 from regionfeat.train.run import Run
 from regionfeat.train.scores import answer_scores, mean_by, percent
+from regionfeat.train.wups import THRESHOLDS, Wups
 
 
 def evaluate_run(
-    run: str | os.PathLike[str], dataset: str | os.PathLike[str], *, device: str | None = None
+    runs: Paths,
+    dataset: str | os.PathLike[str],
+    *,
+    predictions: str | os.PathLike[str] | None = None,
+    wups: bool = False,
+    device: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Score the run's best checkpoint. Returns `examples`, `accuracy` (0-100) and `by_answer_type`."""
-    place = torch.device(choose_device(device, torch.cuda.device_count() if torch.cuda.is_available() else 0))
-    trained, questions = Run(run, place), Dataset(dataset)
-    if not questions.has_answers():
-        raise RegionfeatError(f"{questions.path} has no answers to score; prepare it with its annotations file")
-    examples = trained.examples(questions)
-    scores = answer_scores(predict(trained.model, examples, trained.vocabulary.answers, place), examples.references)
-    return {
-        "examples": len(examples),
-        "left_out_without_image": questions.manifest["annotations"]["without_image"],
-        "accuracy": percent(scores),
-        "by_answer_type": mean_by(scores, questions.examples(["answer_type"])["answer_type"].to_pylist()),
-        "head": trained.manifest["head"],
-        "blind": trained.settings.blind,
-    }
+    """Score the best checkpoint. Returns `examples`, `accuracy` (0-100), and accuracies by type.
+
+    Args:
+        runs: one, or several to ensemble.
+        dataset: the questions. One without answers needs `predictions`, and has no scores.
+        predictions: a JSON file to write, in the layout of the data set's test server.
+        wups: also give WUPS at 0.9 and 0.0.
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        overwrite: replace the predictions file.
+    """
+    place, questions = training_device(device), Dataset(dataset)
+    if predictions is None and not questions.has_answers():
+        raise RegionfeatError(f"{questions.path} has no answers to score; pass --predictions FILE to write the run's")
+    if predictions is not None and os.path.exists(predictions) and not overwrite:
+        raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
+    closeness = Wups() if wups else None
+    members = [Run(path, place) for path in as_paths(runs)]
+    answers = predict([Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members], place)
+    if predictions is not None:
+        _write_predictions(Path(predictions), questions, answers)
+
+    facts: dict[str, Any] = {"examples": len(answers)}
+    if questions.has_answers():
+        facts |= _scores(questions.examples(["answers", "answer_type", "question_type", "scored"]), answers, closeness)
+    if left_out := questions.manifest["annotations"]["without_image"]:
+        facts["left_out_without_image"] = left_out
+    facts["head"] = "+".join(run.manifest["head"] for run in members)
+    facts["blind"] = all(run.settings.blind for run in members)
+    if any(run.settings.uses_graphs and not run.settings.blind for run in members):
+        facts["scene_graphs"] = questions.manifest["preparation"]["scene_graphs"]
+    return facts
+
+
+def _scores(table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    (rows,) = np.nonzero(table["scored"].to_numpy())
+    table, answers = table.take(rows), [answers[row] for row in rows]
+    scores = answer_scores(answers, table["answers"])
+    facts: dict[str, Any] = {"examples": len(rows), "accuracy": percent(scores)}
+    for threshold in THRESHOLDS if wups else ():
+        pairs = zip(answers, table["answers"].to_pylist(), strict=True)
+        facts[f"wups_{threshold}"] = percent([wups(answer, true, threshold) for answer, true in pairs if wups])
+    by_type = {f"by_{name}": mean_by(scores, table[name].to_pylist()) for name in ("answer_type", "question_type")}
+    return facts | {name: means for name, means in by_type.items() if means}
+
+
+def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> None:
+    pairs = zip(dataset.examples(["id"])["id"].to_pylist(), answers, strict=True)
+    if dataset.manifest["annotations"]["format"] == "gqa":
+        records = [{"questionId": key, "prediction": answer} for key, answer in pairs]
+    else:  # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
+        records = [
+            {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]*", key) else key, "answer": answer}
+            for key, answer in pairs
+        ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(records), encoding="utf-8")

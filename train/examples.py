@@ -1,6 +1,8 @@
 """The questions of one or more datasets, and reading batches of them. Features stay on disk until needed."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from regionfeat.data.dataset import Dataset
 from regionfeat.data.lookahead import look_ahead
 from regionfeat.train.batch import Batch
 from regionfeat.train.collate import pad
+from regionfeat.train.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.scores import credit
 from regionfeat.train.settings import Settings
 from regionfeat.train.vocabulary import PADDING, Vocabulary
@@ -21,20 +24,22 @@ Rows = NDArray[np.int64]
 
 BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
 
-_COLUMNS = ("image", "words", "answers", "main_answer")
 _READING_THREADS = {"cpu": 1, "cuda": 4}
 # More of one image's questions in a batch would save little more time, and would make the gradient noisier.
 _MOST_TOGETHER = 8
 _BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
 
 
-def read_examples(datasets: Sequence[Dataset]) -> pa.Table:
-    """One table of all the datasets' questions, with the number of each one's `dataset`."""
-    tables = [dataset.examples(_COLUMNS) for dataset in datasets]
-    return pa.concat_tables(
-        table.append_column("dataset", pa.array(np.full(len(table), number, np.int16)))
-        for number, table in enumerate(tables)
-    )
+def read_examples(datasets: Sequence[Dataset], settings: Settings) -> pa.Table:
+    """One table of all their questions. `image_row` counts through their `images` tables, one after another."""
+    columns = ["image", "words", "answers", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
+    tables, offset = [], 0
+    for dataset in datasets:
+        table, images = dataset.examples(columns), dataset.images(["image"])["image"].combine_chunks()
+        rows = pc.index_in(table["image"], images).to_numpy().astype(np.int64) + offset
+        tables.append(table.drop_columns("image").append_column("image_row", pa.array(rows)))
+        offset += len(images)
+    return pa.concat_tables(tables)
 
 
 class Examples:
@@ -43,17 +48,20 @@ class Examples:
     def __init__(
         self, datasets: Sequence[Dataset], table: pa.Table, vocabulary: Vocabulary, settings: Settings
     ) -> None:
-        self._stores = [] if settings.blind else [dataset.store for dataset in datasets]
-        self._regions = settings.regions
+        self._settings = settings
         self._words = vocabulary.encode_words(table["words"], settings.most_words)
         self._answers = vocabulary.encode_answers(table["answers"])
         self._answer_count = len(vocabulary.answers)
         self._reference_counts = pc.list_value_length(table["answers"]).to_numpy()
-        self.references = table["answers"]
-
-        names = table["image"].combine_chunks().dictionary_encode()
-        self._image_names = names.dictionary
-        self._image_of = names.indices.to_numpy().astype(np.int64) * len(datasets) + table["dataset"].to_numpy()
+        self._image_of = table["image_row"].to_numpy()
+        self._images = [
+            (dataset.store, image_id)
+            for dataset in (datasets if settings.uses_regions else ())
+            for image_id in dataset.images(["image"])["image"].to_pylist()
+        ]
+        if settings.uses_graphs:
+            self._trees = table["heads"].combine_chunks(), table["hyperedges"].combine_chunks()
+            self._scenes = None if settings.blind else SceneGraphs(datasets, vocabulary)
 
     def __len__(self) -> int:
         return len(self._words)
@@ -66,7 +74,7 @@ class Examples:
         """Batches for an epoch. An image's questions travel in small groups, so that it is read and projected less."""
         rows = random.permutation(len(self))
         rows = rows[np.argsort(self._image_of[rows], kind="stable")]
-        together = max(1, min(_MOST_TOGETHER, batch_size // 32))
+        together = self._settings.together or max(1, min(_MOST_TOGETHER, batch_size // 32))
         groups = np.cumsum(_seats(self._image_of[rows]) % together == 0) - 1
         return _split(rows[np.argsort(random.permutation(groups[-1] + 1)[groups], kind="stable")], batch_size)
 
@@ -81,6 +89,7 @@ class Examples:
         targets = torch.zeros(len(rows), self._answer_count + 1, device=device)  # column 0 takes the -1s
         return targets.scatter_(1, numbers.to(device) + 1, credits.to(device))[:, 1:]
 
+    @cached_property
     def best_credit(self) -> NDArray[np.float32]:
         """For each question, the most that any answer in the vocabulary earns."""
         labels = (self._labels(rows) for rows in _split(np.arange(len(self)), 10_000))
@@ -104,28 +113,23 @@ class Examples:
     def _batch(self, rows: Rows) -> Batch:
         images, image_of = np.unique(self._image_of[rows], return_inverse=True)
         regions, region_mask = pad([self._features(image) for image in images.tolist()])
-        seat = np.empty_like(image_of)
-        order = np.argsort(image_of, kind="stable")
-        seat[order] = _seats(image_of[order])
         words = torch.from_numpy(self._words[rows]).long()
         lengths = (words != PADDING).sum(dim=1)
         words = words[:, : int(lengths.max())]
-        return Batch(
-            regions=regions,
-            region_mask=region_mask,
-            words=words,
-            word_mask=words != PADDING,
-            lengths=lengths,
-            image_of=torch.from_numpy(image_of),
-            seat=torch.from_numpy(seat),
-            seats=int(seat.max()) + 1,
+        batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))
+        if not self._settings.uses_graphs:
+            return batch
+        return dataclasses.replace(
+            batch,
+            question_graphs=question_graphs(words, *(column.take(rows) for column in self._trees)),
+            image_graphs=self._scenes.take(images) if self._scenes else no_graphs(len(images)),
         )
 
     def _features(self, image: int) -> NDArray[np.floating]:
-        if not self._stores:
+        if not self._settings.uses_regions:
             return _BLANK
-        name, dataset = divmod(image, len(self._stores))
-        return self._stores[dataset].features(self._image_names[name].as_py())[: self._regions]
+        store, image_id = self._images[image]
+        return store.features(image_id)[: self._settings.regions]
 
 
 def _seats(images: Rows) -> Rows:

@@ -6,7 +6,9 @@ a resumed run ends with the same weights as an unbroken one.
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +18,22 @@ import torch
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
 from regionfeat.data.run import BEST, LAST, best_epoch, write_metrics
+from regionfeat.train.batch import Batch
 from regionfeat.train.checkpoints import load_checkpoint, save_checkpoint
-from regionfeat.train.examples import Examples
+from regionfeat.train.curves import write_curves
+from regionfeat.train.devices import autocast
+from regionfeat.train.examples import Examples, Rows
 from regionfeat.train.heads.base import Head
-from regionfeat.train.prediction import predict
 from regionfeat.train.schedule import Schedule
-from regionfeat.train.scores import answer_scores, percent
 from regionfeat.train.settings import Settings
 
 CHECKPOINT_SECONDS = 60.0
+
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, fused=True),
+    "adamax": torch.optim.Adamax,
+    "rmsprop": torch.optim.RMSprop,
+}
 
 _log = logging.getLogger(__name__)
 
@@ -46,13 +55,12 @@ class Trainer:
     model: Head
     settings: Settings
     schedule: Schedule
-    answers: list[str]
     training: Examples
-    validation: Examples | None
+    validate: Callable[[], float] | None  # the model's present accuracy
     device: torch.device
 
     def __post_init__(self) -> None:
-        self.optimizer = _optimizer(self.model, self.settings)
+        self.optimizer = _OPTIMIZERS[self.schedule.recipe.optimizer](self.model.parameters())
         self.position = Position()
         if (self.run / LAST).exists():
             self.position = Position(**load_checkpoint(self.run / LAST, self.model, self.optimizer))
@@ -61,67 +69,68 @@ class Trainer:
     def fit(self) -> list[dict[str, Any]]:
         """Train to the end of the schedule, or until the score stops rising. Returns each epoch's metrics."""
         epochs = self.position.epochs
-        while len(epochs) < self.schedule.epochs and not self._has_stalled():
+        while len(epochs) < self.schedule.recipe.epochs and not self._has_stalled():
             started = time.monotonic()
             self._train_epoch(len(epochs))
             metrics: dict[str, Any] = {"epoch": len(epochs) + 1, "step": self.position.step}
             metrics["loss"] = round(self.position.loss_sum / len(self.training), 5)
-            if self.validation:
-                predictions = predict(self.model, self.validation, self.answers, self.device)
-                metrics["val_accuracy"] = percent(answer_scores(predictions, self.validation.references))
+            if self.validate:
+                metrics["val_accuracy"] = self.validate()
             epochs.append({**metrics, "seconds": round(time.monotonic() - started, 2)})
             self.position.loss_sum = 0.0
 
             if best_epoch(epochs) is epochs[-1]:
                 save_checkpoint(self.run / BEST, self.model, epochs[-1])
             write_metrics(self.run, epochs)
+            write_curves(self.run, epochs[-1])
             self._save()
-            score = f", validation accuracy {metrics['val_accuracy']:.1f}%" if self.validation else ""
-            _log.info("Epoch %d of %d: loss %.3f%s", len(epochs), self.schedule.epochs, metrics["loss"], score)
+            score = f", validation accuracy {metrics['val_accuracy']:.1f}%" if self.validate else ""
+            _log.info("Epoch %d of %d: loss %.3f%s", len(epochs), self.schedule.recipe.epochs, metrics["loss"], score)
         return epochs
 
+    def step(self, rows: Rows, batch: Batch) -> None:
+        """One update of the weights."""
+        position = self.position
+        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, position.step]).generate_state(1)[0]))
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.schedule.rate(position.step)
+
+        with autocast(self.device, self.settings.precision):
+            logits = self.model(batch).logits
+        loss = self.model.loss(logits.float(), self.training.targets(rows, self.device))
+        self.optimizer.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or torch.inf, foreach=True)
+        if not (loss + norm).isfinite():
+            raise RegionfeatError(
+                f"the loss or its gradient is not finite at step {position.step + 1:,}; the checkpoints from before "
+                f"are kept in {self.run}. Try a lower --set learning_rate"
+            )
+        self.optimizer.step()
+        position.step += 1
+        position.loss_sum += loss.item() * len(rows)
+
     def _train_epoch(self, epoch: int) -> None:
-        position, seed = self.position, self.settings.seed
-        batches = self.training.shuffled(self.schedule.batch_size, np.random.default_rng([seed, epoch]))
-        batches = batches[position.step - epoch * self.schedule.steps_per_epoch :]
+        random = np.random.default_rng([self.settings.seed, epoch])
+        batches = self.training.shuffled(self.schedule.recipe.batch_size, random)
+        batches = batches[self.position.step - epoch * self.schedule.steps_per_epoch :]
         self.model.train()
         saved = time.monotonic()
         with Progress(len(batches), f"steps of epoch {epoch + 1}") as progress:
             for done, (rows, batch) in enumerate(self.training.load(batches, self.device), start=1):
-                torch.manual_seed(int(np.random.SeedSequence([seed, epoch, position.step]).generate_state(1)[0]))
-                for group in self.optimizer.param_groups:
-                    group["lr"] = self.schedule.rate(position.step)
-
-                loss = self.model.loss(self.model(batch).logits, self.training.targets(rows, self.device))
-                self.optimizer.zero_grad()
-                loss.backward()
-                norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or torch.inf)
-                if not (loss + norm).isfinite():
-                    raise RegionfeatError(
-                        f"the loss or its gradient is not finite at step {position.step + 1:,}; the checkpoints from "
-                        f"before are kept in {self.run}. Try a lower --set learning_rate"
-                    )
-                self.optimizer.step()
-
-                position.step += 1
-                position.loss_sum += loss.item() * len(rows)
+                self.step(rows, batch)
                 progress.update(done)
                 if time.monotonic() - saved >= CHECKPOINT_SECONDS:
                     self._save()
                     saved = time.monotonic()
 
     def _has_stalled(self) -> bool:
-        """Scores wander while the rate is high, so only the second half of the schedule counts against patience."""
         epochs = self.position.epochs
         if not (epochs and self.settings.patience):
             return False
-        return len(epochs) - max(best_epoch(epochs)["epoch"], self.schedule.epochs // 2) >= self.settings.patience
+        return (
+            len(epochs) - max(best_epoch(epochs)["epoch"], self.schedule.first_judged_epoch) >= self.settings.patience
+        )
 
     def _save(self) -> None:
         save_checkpoint(self.run / LAST, self.model, asdict(self.position), self.optimizer)
-
-
-def _optimizer(model: Head, settings: Settings) -> torch.optim.Optimizer:
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(model.parameters(), fused=True)
-    return torch.optim.Adamax(model.parameters())

@@ -1,8 +1,12 @@
-"""A head's answers to questions."""
+"""The answers of one head, or of several together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from regionfeat.data.answers import normalise_answer
 from regionfeat.data.progress import Progress
 from regionfeat.train.examples import Examples
 from regionfeat.train.heads.base import Head
@@ -10,14 +14,30 @@ from regionfeat.train.heads.base import Head
 _BATCH_SIZE = 256
 
 
+class Voter(NamedTuple):
+    """A head, the questions in its own numbers, and its answers."""
+
+    model: Head
+    examples: Examples
+    answers: list[str]
+
+
 @torch.no_grad()
-def predict(model: Head, examples: Examples, answers: list[str], device: torch.device) -> list[str]:
-    """The most probable of `answers` for each question, in the examples' order."""
-    model.eval()
-    best = np.empty(len(examples), np.int64)
-    done = 0
-    with Progress(len(examples), "questions") as progress:
-        for rows, batch in examples.load(examples.in_order(_BATCH_SIZE), device):
-            best[rows] = model(batch).logits.argmax(dim=1).cpu().numpy()
-            progress.update(done := done + len(rows))
+def predict(voters: Sequence[Voter], device: torch.device) -> list[str]:
+    """For each question, the answer with the highest mean probability. A head gives 0 to an answer that it lacks."""
+    spellings = {normalise_answer(answer): answer for voter in reversed(voters) for answer in voter.answers}
+    numbers = {key: number for number, key in enumerate(spellings)}
+    columns = [torch.tensor([numbers[normalise_answer(a)] for a in voter.answers], device=device) for voter in voters]
+    batches = voters[0].examples.in_order(_BATCH_SIZE)
+    best = np.empty(len(voters[0].examples), np.int64)
+    with Progress(len(best), "questions") as progress:
+        loaded = zip(*(voter.examples.load(batches, device) for voter in voters), strict=True)
+        for number, (rows, inputs) in enumerate(zip(batches, loaded, strict=True)):
+            # Float64, or confident sigmoids would tie at 1.
+            votes = torch.zeros(len(rows), len(numbers), dtype=torch.float64, device=device)
+            for voter, own, (_, batch) in zip(voters, columns, inputs, strict=True):
+                votes.index_add_(1, own, voter.model.probabilities(voter.model.eval()(batch).logits.double()))
+            best[rows] = votes.argmax(dim=1).cpu().numpy()
+            progress.update(number * _BATCH_SIZE + len(rows))
+    answers = list(spellings.values())
     return [answers[number] for number in best.tolist()]

@@ -20,9 +20,22 @@ from regionfeat.train.settings import Settings
 from regionfeat.train.vocabulary import Vocabulary
 
 
-def inputs_used(settings: Settings, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Those facts in a dataset's or a run's manifest that the head's answers depend on."""
-    return {} if settings.blind else dict(manifest["fingerprint"])
+def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any], name: object) -> None:
+    """Refuse a dataset that is stale, or that differs from the manifest `model` in anything that the head uses."""
+    preparation = dataset.manifest["preparation"]
+    if settings.uses_graphs and preparation["parser"] is None:
+        raise RegionfeatError(f"this head needs dependency trees; prepare {dataset.path} without --parser none")
+    expected, found = (_inputs_used(settings, manifest) for manifest in (model, dataset.manifest))
+    require_same(expected, found, f"{dataset.path} does not go with {name}", "Extract and prepare them alike")
+    if settings.uses_graphs and not settings.blind and preparation["scene_graphs"] != "annotated":
+        dataset.require_current(dataset.store, "graph_checksum")
+
+
+def _inputs_used(settings: Settings, manifest: dict[str, Any]) -> dict[str, Any]:
+    names = ["parser", "walks", "walk_length", *([] if settings.blind else ["scene_graphs"])]
+    used = {name: manifest["preparation"][name] for name in names} if settings.uses_graphs else {}
+    uses_detector = settings.uses_regions or used.get("scene_graphs", "annotated") != "annotated"
+    return used | (manifest["fingerprint"] if uses_detector else {})
 
 
 class Run:
@@ -43,7 +56,5 @@ class Run:
 
     def examples(self, dataset: Dataset) -> Examples:
         """The dataset in this run's numbers. Refused if it differs in anything that the head uses."""
-        expected, found = (inputs_used(self.settings, source.manifest) for source in (self, dataset))
-        cure = "Extract and prepare it as the training data was"
-        require_same(expected, found, f"{dataset.path} does not suit {self.path}", cure)
-        return Examples([dataset], read_examples([dataset]), self.vocabulary, self.settings)
+        require_suitable(dataset, self.settings, self.manifest, self.path)
+        return Examples([dataset], read_examples([dataset], self.settings), self.vocabulary, self.settings)

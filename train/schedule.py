@@ -3,38 +3,49 @@
 import math
 from typing import NamedTuple
 
-from regionfeat.train.settings import Settings
+from regionfeat.train.settings import Recipe, Settings
 
+_SMALL_DATA = 30_000  # questions
+_FEWEST_STEPS_PER_EPOCH = 25
 _SMALLEST_BATCH = 32
-_STEPS_PER_EPOCH = 100
 _FEWEST_STEPS = 400
 _WARM_UP_SHARE = 0.05
+_STEPS_PER_TENTH = 360_000
 _HOLDOUT_SHARE = 0.1
 _MOST_HELD_OUT_IMAGES = 2000
 
 
 class Schedule(NamedTuple):
-    batch_size: int
+    recipe: Recipe
     steps_per_epoch: int
-    epochs: int
-    peak_rate: float
 
     @classmethod
     def for_data(cls, settings: Settings, questions: int) -> "Schedule":
-        """The recipe's own on a large data set. A small one gets smaller batches, and a tiny one more epochs too."""
-        fitting = 2 ** math.floor(math.log2(max(questions / _STEPS_PER_EPOCH, _SMALLEST_BATCH)))
-        batch_size = settings.batch_size or min(settings.recipe_batch_size, fitting)
+        """The published recipe would take too few steps on small data, which gets its own. Settings override either."""
+        recipe = settings.recipe if questions >= _SMALL_DATA else settings.small_data_recipe
+        fitting = max(questions // _FEWEST_STEPS_PER_EPOCH, _SMALLEST_BATCH)
+        batch_size = settings.batch_size or min(recipe.batch_size, fitting)
         steps = math.ceil(questions / batch_size)
-        epochs = settings.epochs or max(settings.recipe_epochs, math.ceil(_FEWEST_STEPS / steps))
-        return cls(batch_size, steps, epochs, settings.learning_rate)
+        recipe = recipe._replace(batch_size=batch_size, epochs=max(recipe.epochs, math.ceil(_FEWEST_STEPS / steps)))
+        given = {name: value for name in Recipe._fields if (value := getattr(settings, name)) is not None}
+        return cls(recipe._replace(**given), steps)
 
     @property
     def steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
+        return self.recipe.epochs * self.steps_per_epoch
+
+    @property
+    def first_judged_epoch(self) -> int:
+        """Scores wander while a falling rate is still high, so only the second half counts against patience."""
+        return self.recipe.epochs // 2 if self.recipe.decay == "linear" else 0
 
     def rate(self, step: int) -> float:
-        """A short climb, then a straight fall to zero."""
-        return self.peak_rate * min((step + 1) / (_WARM_UP_SHARE * self.steps), 1 - step / self.steps)
+        share = {
+            "constant": 1.0,
+            "linear": min((step + 1) / (_WARM_UP_SHARE * self.steps), 1 - step / self.steps),
+            "exponential": 0.1 ** (step / _STEPS_PER_TENTH),
+        }
+        return self.recipe.learning_rate * share[self.recipe.decay]
 
 
 def holdout_count(settings: Settings, images: int) -> int:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-import types
+import tomllib
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.files import read_text
 
 
 def bounded(default: Any, least: float, below: float = math.inf) -> Any:
@@ -16,20 +18,34 @@ def bounded(default: Any, least: float, below: float = math.inf) -> Any:
     return dataclasses.field(default=default, metadata={"bounds": (least, below)})
 
 
+Optimizer = Literal["adam", "adamax", "rmsprop"]
+Decay = Literal["constant", "linear", "exponential"]
+
+
+class Recipe(NamedTuple):
+    optimizer: Optimizer
+    batch_size: int
+    epochs: int
+    learning_rate: float
+    decay: Decay
+
+
 @dataclass(frozen=True)
 class Settings:
-    """What every head shares. A head subclasses it to add its widths and to state its recipe.
+    """What every head shares. A head subclasses it to add its widths and to state its recipes.
 
     A field left as None is worked out from the amount of data: see `schedule.py`.
     """
 
-    recipe_epochs: ClassVar[int] = 18
-    recipe_batch_size: ClassVar[int] = 512
+    recipe: ClassVar[Recipe] = Recipe("adam", batch_size=512, epochs=18, learning_rate=1e-3, decay="linear")
+    small_data_recipe: ClassVar[Recipe] = Recipe("adam", batch_size=64, epochs=16, learning_rate=1e-3, decay="linear")
+    uses_graphs: ClassVar[bool] = False
 
-    epochs: int | None = bounded(None, 1)
+    optimizer: Optimizer | None = None
     batch_size: int | None = bounded(None, 1)
-    learning_rate: float = bounded(1e-3, 0)
-    optimizer: Literal["adam", "adamax"] = "adam"
+    epochs: int | None = bounded(None, 1)
+    learning_rate: float | None = bounded(None, 0)
+    decay: Decay | None = None
     clip: float = bounded(0.25, 0)  # the gradient's norm; 0 is no clipping
     holdout: float | None = bounded(None, 0, below=1)
     patience: int = bounded(5, 0)  # epochs without a better score; 0 never stops early
@@ -38,6 +54,12 @@ class Settings:
     regions: int | None = bounded(None, 1)
     most_words: int = bounded(14, 1)
     most_answers: int = bounded(3129, 1)
+    together: int | None = bounded(None, 1)  # the most questions of one image that are batched side by side
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    @property
+    def uses_regions(self) -> bool:
+        return not self.blind
 
     def overridden(self, overrides: Mapping[str, object]) -> Self:
         """A copy with values replaced. Text is read as the field's type."""
@@ -56,9 +78,17 @@ class Settings:
         return dataclasses.replace(self, **changes)
 
 
+def read_config(path: Path) -> dict[str, object]:
+    """A TOML file with a setting on each line."""
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingError(f"{path} is not valid TOML: {error}") from error
+
+
 def _convert(name: str, given: object, hint: Any) -> Any:
     text = str(given).strip().lower()
-    if isinstance(hint, types.UnionType):  # always "X | None"
+    if type(None) in typing.get_args(hint):  # always "X | None"
         return None if text in ("none", "auto") else _convert(name, given, typing.get_args(hint)[0])
     choices = {"true": True, "false": False} if hint is bool else {choice: choice for choice in typing.get_args(hint)}
     try:

@@ -1,6 +1,5 @@
 """A run's words and answers, and their numbers."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,29 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from regionfeat.data.answers import normalise_answer, trim_answer
+from regionfeat.data.answers import normalise_answer
 
 PADDING, UNKNOWN = 0, 1
 _RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
 
 
 class Vocabulary(NamedTuple):
-    """Each answer is written as most people wrote it, and stands for all that normalise alike."""
+    """Each answer stands for all that normalise alike."""
 
     words: list[str]
     answers: list[str]
 
     @classmethod
-    def from_examples(cls, examples: pa.Table, most_answers: int) -> "Vocabulary":
-        """Every word, and the commonest main answers."""
-        words = sorted(pc.list_flatten(examples["words"]).unique().to_pylist())
-        totals: Counter[str] = Counter()
-        spellings: dict[str, str] = {}
-        counts = [(row["counts"], row["values"]) for row in examples["main_answer"].value_counts().to_pylist()]
-        for count, answer in sorted(counts, key=lambda pair: (-pair[0], pair[1])):
-            totals[normalise_answer(answer)] += count
-            spellings.setdefault(normalise_answer(answer), trim_answer(answer))
-        return cls(_RESERVED + words, [spellings[answer] for answer, _ in totals.most_common(most_answers)])
+    def of(cls, examples: pa.Table, more_words: set[str], answers: list[str]) -> "Vocabulary":
+        return cls(_RESERVED + sorted({*pc.list_flatten(examples["words"]).unique().to_pylist(), *more_words}), answers)
 
     def encode_words(self, sentences: pa.ChunkedArray, most: int) -> NDArray[np.int32]:
         """(N, most), padded. A question with no words gets one unknown word, so that attention has something."""

@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.annotations import cocoqa, vqa
+from regionfeat.data.annotations import cocoqa, daquar, gqa, table, visual_genome, vqa
 from regionfeat.data.annotations.questions import Question, Split
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "vqa": vqa.find_splits,
     "cocoqa": cocoqa.find_splits,
+    "gqa": gqa.find_splits,
+    "daquar": daquar.find_splits,
+    "visual-genome": visual_genome.find_splits,
+    "table": table.find_splits,
 }
 LONGEST_TEXT = 2000
 
@@ -23,15 +27,18 @@ class Annotations(NamedTuple):
     format: str
     split: str
     questions: list[Question]
+    coco_of_genome: dict[str, int]  # COCO's number for a Visual Genome id
 
 
 def read_annotations(paths: Sequence[Path], split: str | None = None, format: str | None = None) -> Annotations:
-    """Read files or folders. `split` may leave out the year: "train" finds "train2014"."""
+    """Read files or folders. The split "train" also finds "train2014" and "train_balanced"."""
     if format is not None and format not in FORMATS:
         raise SettingError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     files = list(dict.fromkeys(file for path in paths for file in _files(path, _FOLDER_DEPTH)))
     formats = [format] if format else list(FORMATS)
     found = [(name, candidate) for name in formats for candidate in FORMATS[name](files)]
+    if any(name != "table" for name, _ in found):  # A data set's folder often holds a stray table.
+        found = [(name, candidate) for name, candidate in found if name != "table" or candidate.files[0] in paths]
     where = ", ".join(map(str, paths))
     if not found:
         raise RegionfeatError(f"no questions in {where}. Give the unpacked files of one of: {', '.join(formats)}")
@@ -44,11 +51,12 @@ def read_annotations(paths: Sequence[Path], split: str | None = None, format: st
     format, only = chosen[0]
     questions = only.read()
     _check(questions, only.files[0])
-    return Annotations(format, only.name, questions)
+    genome = questions[0].naming == "visual-genome"
+    return Annotations(format, only.name, questions, visual_genome.coco_numbers(files) if genome else {})
 
 
 def _is_named(split: Split, name: str) -> bool:
-    return re.fullmatch(rf"{re.escape(name)}(\d{{4}})?", split.name, re.IGNORECASE) is not None
+    return re.fullmatch(rf"{re.escape(name)}(\d{{4}}|_balanced)?", split.name, re.IGNORECASE) is not None
 
 
 def _files(path: Path, depth: int) -> Iterator[Path]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 # Whose numbers a reference uses. COCO's 42, an abstract scene's 42 and 42.jpg are three different pictures.
-Naming = Literal["coco", "abstract", "file-names", "any"]
+Naming = Literal["coco", "abstract", "visual-genome", "file-names", "any"]
 
 
 class Question(NamedTuple):
@@ -19,6 +19,12 @@ class Question(NamedTuple):
     main_answer: str | None = None
     answer_type: str | None = None
     question_type: str | None = None
+    scored: bool = True  # GQA scores only its balanced questions
+
+
+def plain_text(value: object) -> str:
+    """An id or answer as text. A whole number that passed through a data frame comes as 42.0, and means 42."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 class Split(NamedTuple):

@@ -1,6 +1,5 @@
 """VQA v1 and v2: a questions file, and an annotations file unless it is a test split."""
 
-import os
 import re
 import sys
 from collections import defaultdict
@@ -9,18 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from regionfeat.data.annotations.questions import Naming, Question, Split
+from regionfeat.data.annotations.glance import glance, has_key
+from regionfeat.data.annotations.questions import Naming, Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 
-_GLANCE_BYTES = 1 << 15
-
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
-    """Files are told apart by a glance at their contents, since reading a whole folder would take a minute."""
     by_role: dict[str, dict[Path, str]] = defaultdict(dict)
     for path in files:
-        if path.suffix.lower() == ".json" and b'"question_id"' in (text := _glance(path)):
+        if has_key(text := glance(path), "question_id"):
             subtype = re.search(rb'"data_subtype"\s*:\s*"([\w-]+)"', text)
             in_name = re.search(r"(train|val|test-dev|test)\d*", path.name.lower())
             by_role[_role(text)][path] = subtype[1].decode() if subtype else in_name[0] if in_name else "unnamed"
@@ -35,13 +32,6 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
         partners = [other for other, other_name in annotations.items() if other_name == name or alone]
         splits.append(Split(name, (path, *partners), partial(_read, path, partners)))
     return splits
-
-
-def _glance(path: Path) -> bytes:
-    with path.open("rb") as file:
-        start = file.read(_GLANCE_BYTES)
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _GLANCE_BYTES))
-        return start + file.read()
 
 
 def _role(text: bytes) -> str:
@@ -61,7 +51,7 @@ def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Question]:
     for number, record in enumerate(document["questions"], start=1):
         try:
             text = record["question"].strip()
-            questions.append(Question(str(record["question_id"]), str(record["image_id"]), naming, text))
+            questions.append(Question(plain_text(record["question_id"]), plain_text(record["image_id"]), naming, text))
         except (KeyError, TypeError, AttributeError) as error:
             raise RegionfeatError(
                 f"{questions_path}: question {number} needs question_id, image_id and the question's text"
@@ -86,7 +76,7 @@ def _naming(data_type: object, path: Path) -> Naming:
 
 
 def _answered(questions: list[Question], path: Path) -> list[Question]:
-    records = {}
+    records: dict[str, tuple[str, tuple[Any, ...]]] = {}
     for number, record in enumerate(_document(path, "annotations")["annotations"], start=1):
         try:
             answers = record["answers"]
@@ -95,7 +85,7 @@ def _answered(questions: list[Question], path: Path) -> list[Question]:
             main = str(record.get("multiple_choice_answer") or max(answers, key=answers.count))
             kinds = record.get("answer_type"), record.get("question_type")
             fields = (tuple(answers), main, *(None if kind is None else str(kind) for kind in kinds))
-            records[str(record["question_id"])] = (str(record.get("image_id", "")), fields)
+            records[plain_text(record["question_id"])] = (plain_text(record.get("image_id", "")), fields)
         except (KeyError, TypeError) as error:
             raise RegionfeatError(f"{path}: annotation {number} needs question_id and a list of answers") from error
 

@@ -4,6 +4,7 @@ import pytest
 
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.scene_graphs import read_scene_graphs
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.text import tokenise
 from tests.builders import write_cocoqa, write_vqa
@@ -135,3 +136,78 @@ def test_an_ambiguous_reference_is_cured_by_a_prefix():
 )
 def test_tokeniser(text, words):
     assert tokenise(text) == words.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("q.csv", 'image,question,answer\na/1.jpg,"Red, or blue?",red\n2.jpg,How many?,2\n'),
+        (
+            "q.CSV",
+            "My questions;;\r\n;;\r\nAnswer; Image ;QUESTION\r\nred;a\\1.jpg;Red, or blue?\r\n;;\r\n2;2.jpg;How many?",
+        ),
+        ("q.txt", "\ufeffimage\tquestion\tanswer\t\na/1.jpg\tRed, or blue?\tred\t\n2.jpg\tHow many?\t2\n"),
+        (
+            "q.jsonl",
+            '{"image": "a/1.jpg", "question": "Red, or blue?", "answer": ["red"]}\n\n'
+            '{"Image": "2.jpg", "question": "How many?", "answer": 2}',
+        ),
+    ],
+)
+def test_a_table_however_it_was_saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    assert [(q.image, q.text, q.answers) for q in read_annotations([tmp_path / name]).questions] == [
+        ("a/1.jpg", "Red, or blue?", ("red",)),
+        ("2.jpg", "How many?", ("2",)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("picture,text\n1.jpg,Why?", "no header row"),
+        ("image,question,answer\n1.jpg,Red, or blue?,red", "line 2: more cells"),
+        ("image,question,answer\n1.jpg,Why?,so\n,Why?,so", "line 3: there is no image"),
+        ('image,question,answer\n1.jpg,"Why?,so\n2.jpg,How?,so', "quotation mark"),
+    ],
+)
+def test_a_malformed_table_is_refused(tmp_path, content, message):
+    (tmp_path / "q.csv").write_text(content)
+    with pytest.raises(RegionfeatError, match=message):
+        read_annotations([tmp_path / "q.csv"])
+
+
+def test_daquar_names_its_image_in_the_question(tmp_path):
+    path = tmp_path / "qa.894.raw.train.txt"
+    path.write_text("what is on the desk in the image3 ?\ntape_dispenser, book\nhow many are in this image16 ?\n2\n")
+    assert [(q.image, q.text, q.main_answer) for q in read_annotations([tmp_path], "train").questions] == [
+        ("image3", "what is on the desk ?", "book, tape_dispenser"),
+        ("image16", "how many are ?", "2"),
+    ]
+    path.write_text("what is in the image3 ?\nwhat is in the image4 ?\nbed\n")
+    with pytest.raises(RegionfeatError, match="line 1: the question has no answer"):
+        read_annotations([path])
+
+
+@pytest.mark.parametrize(
+    ("path", "split", "format", "count"),
+    [
+        ("daquar", "test", "daquar", 4823),
+        ("gqa", "val", "gqa", 1358),
+        ("gqa/testdev_questions_sample.json", None, "gqa", 2),
+        ("visual-genome", None, "visual-genome", 13_772),
+    ],
+)
+def test_more_published_files_are_recognised(real_data, path, split, format, count):
+    read = read_annotations([real_data / path], split)
+    assert (read.format, len(read.questions)) == (format, count)
+
+
+def test_published_scene_graphs_are_read_whole(real_data):
+    graphs = read_scene_graphs([real_data / "gqa/sceneGraphs_sample.json"]).values()
+    assert [sum(len(getattr(graph, part)) for graph in graphs) for part in ("objects", "relations")] == [59, 178]
+    folder = real_data / "format-samples/visual-genome"
+    graph = read_scene_graphs([folder / "attributes.json", folder / "relationships.json"])["1"]
+    triples = {(graph.objects[s].name, predicate, graph.objects[o].name) for s, predicate, o, _ in graph.relations}
+    assert ("shade", "on", "sidewalk") in triples
+    assert any(thing.attributes for thing in graph.objects)

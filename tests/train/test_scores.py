@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pyarrow as pa
 import pytest
 
 from regionfeat.data.answers import normalise_answer
 from regionfeat.train.scores import answer_scores
 from regionfeat.train.vocabulary import UNKNOWN, Vocabulary
+from regionfeat.train.wups import Wups
 
 
 def score(prediction, references):
@@ -39,10 +42,21 @@ def test_normaliser(answer, expected):
     assert normalise_answer(answer) == expected
 
 
-def test_the_vocabulary_merges_spellings_and_keeps_the_commonest():
-    table = pa.table({"words": [["b", "a"]] * 6, "main_answer": ["two", "2", "two", "cat", "cat", "emu"]})
-    vocabulary = Vocabulary.from_examples(table, most_answers=2)
-    assert vocabulary.answers == ["two", "cat"]
+def test_the_vocabulary_takes_any_spelling_of_its_answers():
+    vocabulary = Vocabulary.of(pa.table({"words": [["b", "a"]]}), set(), ["two", "cat"])
     assert vocabulary.encode_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).tolist() == [[0, -1], [1, -1]]
     encoded = vocabulary.encode_words(pa.chunked_array([[["a", "z", "b"], []]]), 2)
     assert encoded.tolist() == [[vocabulary.words.index("a"), UNKNOWN], [UNKNOWN, 0]]
+
+
+def test_wups_follows_its_definition():
+    class Sense(str):
+        def wup_similarity(self, other):
+            return {"cd": 0.92, "ct": 0.5}.get("".join(sorted(self[0] + other[0])))
+
+    wups = Wups(SimpleNamespace(synsets=lambda word, pos: [] if word == "xyzzy" else [Sense("x"), Sense(word)]))
+    assert wups("xyzzy", ["xyzzy"], 0.9) == 1
+    assert wups("xyzzy", ["cat"], 0.0) == 0
+    assert wups("cat", ["dog"], 0.9) == pytest.approx(0.92)
+    assert [wups("cat", ["table"], threshold) for threshold in (0.9, 0.0)] == pytest.approx([0.05, 0.5])
+    assert wups("cat", ["dog, table"], 0.0) == pytest.approx(0.92 * 0.5)

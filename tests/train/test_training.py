@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import regionfeat
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.run import read_metrics
 from regionfeat.train import loop
+from regionfeat.train.heads import HEADS
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Settings
 from tests.builders import coco_name, make_regions, make_store
@@ -49,7 +52,7 @@ def same_weights(first, second):
     )
 
 
-@pytest.mark.parametrize("steps", [5, 40])
+@pytest.mark.parametrize("steps", [5, 35])
 def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(colours, run, tmp_path, monkeypatch, steps):
     def rate(self, step, original=Schedule.rate):
         if step == steps:
@@ -135,6 +138,55 @@ def test_bad_settings_are_a_wrong_call(cli, colours, tmp_path, setting, message)
 
 def test_the_schedule_is_the_recipes_on_large_data_and_adapts_to_small():
     large, small, tiny = (Schedule.for_data(Settings(), questions) for questions in (443_757, 4000, 100))
-    assert (large.batch_size, large.epochs) == (512, Settings.recipe_epochs)
-    assert small.batch_size <= 64
+    assert (large.recipe, small.recipe) == (Settings.recipe, Settings.small_data_recipe)
     assert tiny.steps >= 400
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_every_head_learns_in_mixed_precision_and_runs_blind(colours, tmp_path, head):
+    for name, settings in (("seeing", {"epochs": 2, "precision": "bf16"}), ("blind", {"epochs": 1, "blind": True})):
+        regionfeat.train_head(colours / "train", head, tmp_path / name, settings={"width": 16, **settings})
+        assert regionfeat.evaluate_run(tmp_path / name, colours / "test")["blind"] == (name == "blind")
+    first, second = read_metrics(tmp_path / "seeing")
+    assert second["loss"] < first["loss"]
+
+
+def test_han_answers_from_symbols_alone_and_refuses_other_walks(colours, tmp_path, spacy_model):
+    out = tmp_path / "run"
+    regionfeat.train_head(colours / "train", "han", out, settings={"width": 64, "visual": False})
+    scores = regionfeat.evaluate_run(out, colours / "test")
+    assert (scores["accuracy"] > 50, scores["scene_graphs"]) == (True, "geometric")
+    for options, message in (({"walk_length": 1}, "walk_length is 1, not 3"), ({"parser": "none"}, "dependency trees")):
+        regionfeat.prepare_dataset(
+            colours / "store", colours / "cocoqa/test", tmp_path / "d", overwrite=True, **options
+        )
+        with pytest.raises(RegionfeatError, match=message):
+            regionfeat.evaluate_run(out, tmp_path / "d")
+
+
+def test_options_override_a_config_file(cli, colours, tmp_path):
+    (tmp_path / "run.toml").write_text("width = 8\nepochs = 5\nlearning_rate = 0.01\nblind = true\n")
+    flags = ["--config", tmp_path / "run.toml", "--epochs", 1, "--set", "width=4"]
+    assert cli("train", colours / "train", "--head", "topdown", "--out", tmp_path / "run", *flags).exit_code == 0
+    settings = regionfeat.describe(tmp_path / "run")["settings"]
+    assert [settings[name] for name in ("width", "epochs", "learning_rate", "blind")] == [4, 1, 0.01, True]
+
+
+def test_tensorboard_reads_the_curves(run):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    logged = events.EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in logged] == pytest.approx([epoch["loss"] for epoch in read_metrics(run)])
+
+
+def test_the_docs_examples_of_a_new_head_and_of_attention_maps_run(colours, tmp_path, monkeypatch):
+    maps, head = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/heads.md").read_text(), re.DOTALL
+    )
+    names = {}
+    exec(head, names)
+    monkeypatch.setitem(HEADS, "mean", names["MeanPool"])
+    monkeypatch.chdir(tmp_path)
+    regionfeat.train_head(colours / "train", "mean", "topdown.run", settings={"epochs": 1})
+    Path("test.dataset").symlink_to(colours / "test")
+    exec(maps, names)
+    assert names["attention"].sum(dim=1).tolist() == pytest.approx([1] * len(names["rows"]))

@@ -34,6 +34,7 @@ class Head(nn.Module, ABC):
 
     def __init__(self, settings: Settings, sizes: Sizes) -> None:
         super().__init__()
+        self.settings = settings
         self.embedding = nn.Embedding(sizes.words, sizes.word_width, padding_idx=PADDING)
         with torch.no_grad():
             self.embedding.weight.mul_(0.3)  # about the spread of GloVe's values
@@ -46,7 +47,20 @@ class Head(nn.Module, ABC):
         """Binary cross-entropy against the soft targets, summed over answers and averaged over questions."""
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
     def start_from_prior(self, mean_targets: Tensor) -> None:
         """Begin at each answer's base rate. From zero, the first hundreds of steps would go to learning "no" to all."""
         with torch.no_grad():
             self.classifier.bias.copy_(torch.logit(mean_targets, eps=1e-6))
+
+
+class SoftmaxHead(Head):
+    """A head whose answers compete. Its target is the soft targets, scaled to sum to 1."""
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, functional.normalize(targets, p=1, dim=1))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)

@@ -5,6 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
+    """A layer that keeps its signal's size through a ReLU. At torch's default scale it fades, and learning crawls."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=gain / inputs**0.5)
+    return layer
+
+
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """Over the last axis, giving exactly zero where `mask` is False."""
     return scores.masked_fill(~mask, -torch.inf).softmax(dim=-1)
@@ -19,8 +26,3 @@ def gated_tanh(both: Tensor) -> Tensor:
     """tanh(W x) * sigmoid(W' x), given the two products side by side."""
     value, gate = both.chunk(2, dim=-1)
     return value.tanh() * gate.sigmoid()
-
-
-def last_state(gru: nn.GRU, vectors: Tensor, lengths: Tensor) -> Tensor:
-    """The state after each row's last real word: (B, T, E) gives (B, H). Padding costs nothing."""
-    return gru(nn.utils.rnn.pack_padded_sequence(vectors, lengths, batch_first=True, enforce_sorted=False))[1][-1]

@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output, Sizes
-from regionfeat.train.heads.layers import gated_tanh, last_state, masked_softmax, unit_scale
+from regionfeat.train.heads.layers import gated_tanh, linear, masked_softmax, unit_scale
+from regionfeat.train.heads.recurrent import last_state
 from regionfeat.train.settings import Settings, bounded
 
 
@@ -41,7 +42,7 @@ class TopDown(Head):
 
     def forward(self, batch: Batch) -> Output:
         regions = unit_scale(batch.regions)  # (I, K, D)
-        question = last_state(self.gru, self.embedding(batch.words), batch.lengths)  # (B, H)
+        question = last_state(self.gru, self.embedding, batch)  # (B, H)
 
         # W [v; q] = W_v v + W_q q, so each image and each question is projected once, not once per pair.
         for_regions, for_question = self.attend.weight.split([regions.shape[2], question.shape[1]], dim=1)
@@ -54,7 +55,5 @@ class TopDown(Head):
 
 
 def _gated_layer(inputs: int, outputs: int) -> nn.Linear:
-    """W and W' in one. The gate halves its input, so at torch's default scale the signal fades and learning crawls."""
-    layer = nn.Linear(inputs, 2 * outputs)
-    nn.init.normal_(layer.weight, std=2 / inputs**0.5)
-    return layer
+    """W and W' in one. The gate halves its input, which the gain makes up for."""
+    return linear(inputs, 2 * outputs, gain=2)

@@ -1,0 +1,57 @@
+"""A store and questions with VQA v2's shape, and no meaning."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from regionfeat.data.folders import STORE
+from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.regions import Labels, Regions
+from regionfeat.data.store_writer import StoreWriter
+from regionfeat.graphs.scene import geometric_scene_graph
+
+LABELS = Labels(tuple(f"thing{n}" for n in range(1600)), tuple(f"trait{n}" for n in range(400)))
+QUESTIONS_PER_IMAGE = 5.4
+ANSWERS = 3129
+
+_PATTERNS = 50
+
+
+def write_store(path: Path, images: int, width: int = 2048) -> Path:
+    """36 regions an image, from a few patterns so that writing is quick."""
+    path.mkdir(parents=True)
+    fields = {"weights": "none", "precision": "fp32", "dtype": "float16", "feature_width": width}
+    STORE.write_manifest(path, {"fingerprint": {"detector": "synthetic"}, "labels": LABELS._asdict(), **fields})
+    fold_journal(path)
+    patterns = [_regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
+    for start in range(0, images, 1000):
+        with StoreWriter(path) as writer:
+            for number in range(start, min(start + 1000, images)):
+                regions = patterns[number % _PATTERNS]
+                regions.features[0, :2] = divmod(number, 1000)  # or they would count as copies of one photo
+                writer.add(Entry(f"{number:012}.jpg", "", 0, 0), regions)
+    fold_journal(path)
+    return path
+
+
+def _regions(random: np.random.Generator, width: int) -> Regions:
+    features = random.normal(size=(36, width)).clip(0).astype(np.float16)
+    boxes = np.sort(random.random((36, 2, 2), np.float32) * 480, axis=1).reshape(36, 4)
+    scores = np.linspace(0.9, 0.2, 36, dtype=np.float32)
+    objects, attributes = (random.integers(len(names), size=36, dtype=np.int32) for names in LABELS)
+    regions = Regions("", 480, 480, features, boxes, scores, objects, scores, attributes, scores / 2, LABELS)
+    return Regions(**{**vars(regions), "scene_graph": geometric_scene_graph(regions, 0.2)})
+
+
+def write_questions(path: Path, images: int, count: int, texts: list[str] | None = None) -> Path:
+    """A JSON Lines table. Without `texts`, questions are 6.2 Zipf-distributed words on average."""
+    random = np.random.default_rng(0)
+    lengths = 3 + random.poisson(3.2, count)
+    words = np.split(random.zipf(1.2, lengths.sum()) % 12_000, lengths.cumsum()[:-1])
+    with path.open("w") as file:
+        for number, image in enumerate(random.integers(images, size=count).tolist()):
+            text = texts[number % len(texts)] if texts else " ".join(f"w{word}" for word in words[number])
+            answers = [f"a{number % ANSWERS}"] * 7 + [f"a{(7 * number + 1) % ANSWERS}"] * 3
+            print(json.dumps({"image": f"{image:012}.jpg", "question": text, "answer": answers}), file=file)
+    return path

@@ -1,0 +1,53 @@
+"""GQA's questions: JSON objects from question id to record. `train_all` comes as several files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from regionfeat.data.annotations.glance import glance, has_key
+from regionfeat.data.annotations.questions import Question, Split
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.files import read_json
+
+
+def find_splits(files: Sequence[Path]) -> list[Split]:
+    by_name = defaultdict(list)
+    for path in files:
+        if has_key(text := glance(path), "imageId") and has_key(text, "question"):
+            by_name[re.sub(r"_questions.*", "", path.stem.lower())].append(path)
+    return [Split(name, tuple(paths), partial(_read, paths)) for name, paths in by_name.items()]
+
+
+def _read(paths: list[Path]) -> list[Question]:
+    questions = []
+    for path in paths:
+        records = read_json(path, _compact)
+        if not isinstance(records, dict):
+            raise RegionfeatError(f"{path} is not a JSON object from question id to question, as GQA's files are")
+        for question_id, record in records.items():
+            if not isinstance(record, Question):
+                raise RegionfeatError(f"{path}: question {question_id} needs imageId and the question's text")
+            questions.append(Question(question_id, *record[1:]))
+    return questions
+
+
+def _compact(record: dict[str, Any]) -> Any:
+    """Drop each question's program as soon as it is read."""
+    if "imageId" not in record or not isinstance(record.get("question"), str):
+        return record
+    answer = None if record.get("answer") is None else str(record["answer"])
+    structure = (record.get("types") or {}).get("structural")
+    return Question(
+        id="",
+        image=str(record["imageId"]),
+        naming="visual-genome",
+        text=record["question"].strip(),
+        answers=() if answer is None else (answer,),
+        main_answer=answer,
+        answer_type=structure and ("open" if structure == "query" else "binary"),
+        question_type=structure,
+        scored=bool(record.get("isBalanced", True)),
+    )

@@ -1,0 +1,88 @@
+"""What `prepare` works from: annotations joined to a store's images."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from regionfeat.data.annotations.formats import Annotations
+from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.questions import Question
+from regionfeat.data.annotations.scene_graphs import read_scene_graphs
+from regionfeat.data.dataset import Dataset
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.overlap import known_names, photo_names
+from regionfeat.data.regions import SceneGraph
+from regionfeat.data.store import Store
+
+_log = logging.getLogger(__name__)
+
+
+class Joined(NamedTuple):
+    questions: list[Question]  # each now names its image by id
+    known_as: dict[str, list[str]]  # for each of their images, sorted by id
+    without_image: list[str]  # question ids
+    excluded: int  # questions
+
+
+def join(source: Annotations, store: Store, finder: ImageFinder, exclude: Sequence[Dataset]) -> Joined:
+    """Keep the questions whose image is in the store, and in none of the `exclude` datasets."""
+    found: dict[str, str | None] = {}
+    names: dict[str, set[str]] = defaultdict(set)
+    for question in source.questions:
+        if question.image not in found:
+            image_id = found[question.image] = finder.find(question.image, question.naming)
+            if image_id:
+                names[image_id] |= photo_names(question, image_id, store.checksums(image_id)[0], source.coco_of_genome)
+    lost = [question.id for question in source.questions if found[question.image] is None]
+    _report_absent([reference for reference, image_id in found.items() if not image_id], len(lost), source, store)
+
+    banned = known_names(exclude)
+    if source.questions[0].naming == "visual-genome" and not source.coco_of_genome and _has_coco(banned):
+        raise RegionfeatError(
+            "to exclude COCO's photos from Visual Genome's, give its image_data.json, which has their coco_id, "
+            "beside the questions"
+        )
+    known_as = {image_id: sorted(names[image_id]) for image_id in sorted(names) if banned.isdisjoint(names[image_id])}
+    if not known_as:
+        raise RegionfeatError("--exclude leaves no image")
+    kept = [
+        Question(question.id, image_id, *question[2:])
+        for question in source.questions
+        if (image_id := found[question.image]) and image_id in known_as
+    ]
+    return Joined(kept, known_as, lost, len(source.questions) - len(lost) - len(kept))
+
+
+def annotated_graphs(paths: Sequence[Path], finder: ImageFinder, joined: Joined) -> dict[str, SceneGraph]:
+    """A graph for each image. One that the files lack gets an empty graph, so that sources are never mixed."""
+    graphs = read_scene_graphs(paths)
+    by_image = {finder.find(reference, "visual-genome"): graph for reference, graph in graphs.items()}
+    absent = [image_id for image_id in joined.known_as if image_id not in by_image]
+    if len(absent) == len(joined.known_as):
+        raise RegionfeatError(f"{paths[0]} has a scene graph for none of the questions' images, such as {absent[0]}")
+    if absent:
+        _log.warning(
+            "%s images have no annotated scene graph and get an empty one: %s", f"{len(absent):,}", _some(absent)
+        )
+    return {image_id: by_image.get(image_id, SceneGraph("annotated", (), ())) for image_id in joined.known_as}
+
+
+def _has_coco(names: set[str]) -> bool:
+    return any(name.startswith("coco:") for name in names)
+
+
+def _report_absent(references: list[str], lost: int, source: Annotations, store: Store) -> None:
+    if lost == len(source.questions):
+        raise RegionfeatError(
+            f"none of the questions' images ({_some(references)}) is in {store.path}, whose ids look like "
+            f"{next(iter(store))}. Extract this split's images into it"
+        )
+    if lost:
+        counts = f"{lost:,} of {len(source.questions):,} questions, whose {len(references):,} images"
+        _log.warning("Leaving out %s are not in the store: %s", counts, _some(references))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")

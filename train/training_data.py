@@ -1,0 +1,84 @@
+"""What a run learns from, and what it is judged on meanwhile."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from regionfeat.data.dataset import Dataset
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.overlap import count_shared, known_names, shared_with_rows
+from regionfeat.train.answer_list import commonest_answers, given_answers, leading_datasets
+from regionfeat.train.examples import Examples, read_examples
+from regionfeat.train.graphs import node_words
+from regionfeat.train.heads.base import Head
+from regionfeat.train.prediction import Voter, predict
+from regionfeat.train.schedule import holdout_count
+from regionfeat.train.scores import answer_scores, percent
+from regionfeat.train.settings import Settings
+from regionfeat.train.vocabulary import Vocabulary
+
+_log = logging.getLogger(__name__)
+
+
+class TrainingData(NamedTuple):
+    vocabulary: Vocabulary
+    training: Examples
+    validation: Examples | None
+    references: pa.ChunkedArray  # the validation questions' answers
+
+    @classmethod
+    def read(
+        cls, sources: Sequence[Dataset], judges: Sequence[Dataset], answers: Sequence[Path], settings: Settings
+    ) -> "TrainingData":
+        """With no `judges`, some of the sources' images are held out."""
+        most = settings.most_answers
+        answer_list = given_answers(answers, most) if answers else commonest_answers(leading_datasets(sources), most)
+        table = read_examples(sources, settings)
+        if judges:
+            _report_leak(sources, judges[0])
+            held_out = read_examples(judges, settings)
+        else:
+            table, held_out = _hold_out(table, sources, settings)
+        vocabulary = Vocabulary.of(table, node_words(sources) if settings.uses_graphs else set(), answer_list)
+        training = Examples(sources, table, vocabulary, settings)
+        if not training.best_credit.any():
+            raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
+        validation = Examples(judges or sources, held_out, vocabulary, settings) if len(held_out) else None
+        return cls(vocabulary, training, validation, held_out["answers"])
+
+    def summary(self) -> str:
+        """With the answers' coverage: the accuracy of a head that always chose the best of them."""
+        sides = {"training": self.training, "validation": self.validation}
+        covered = (f"{percent(side.best_credit):.1f}% of {len(side):,} {name}" for name, side in sides.items() if side)
+        return f"Its {len(self.vocabulary.answers):,} answers cover {' and '.join(covered)} questions"
+
+    def validate(self, model: Head, device: torch.device) -> float:
+        assert self.validation is not None
+        predictions = predict([Voter(model, self.validation, self.vocabulary.answers)], device)
+        return percent(answer_scores(predictions, self.references))
+
+
+def _report_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
+    names = known_names([judge])
+    for dataset in sources:
+        if shared := count_shared(dataset, names):
+            cure = f"To drop them, prepare it with --exclude {judge.path}"
+            _log.warning(
+                "Warning: %s images of %s are also in the validation data. %s", f"{shared:,}", dataset.path, cure
+            )
+
+
+def _hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
+    """Validate on some of the first dataset's images, and train on no dataset's questions about those photos."""
+    images = sources[0].manifest["rows"]["images"]
+    chosen = np.random.default_rng(settings.seed).permutation(images)[: holdout_count(settings, images)]
+    rows = table["image_row"].to_numpy()
+    training = table.filter(~shared_with_rows(sources, chosen)[rows])
+    if not len(training):
+        raise RegionfeatError("the held-out photos are all that there is to train on; pass --set holdout=0")
+    return training, table.filter(np.isin(rows, chosen))
