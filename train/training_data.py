@@ -75,10 +75,10 @@ def _report_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
 
 def _hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
     """Validate on some of the first dataset's images, and train on no dataset's questions about those photos."""
-    images = sources[0].manifest["rows"]["images"]
-    chosen = np.random.default_rng(settings.seed).permutation(images)[: holdout_count(settings, images)]
+    # Copies of one photo have one checksum, and go to the same side.
+    photos = sources[0].images(["checksum"])["checksum"].combine_chunks().dictionary_encode()
+    count = len(photos.dictionary)
+    held = np.random.default_rng(settings.seed).permutation(count)[: holdout_count(settings, count)]
+    (chosen,) = np.nonzero(np.isin(photos.indices.to_numpy(), held))
     rows = table["image_row"].to_numpy()
-    training = table.filter(~shared_with_rows(sources, chosen)[rows])
-    if not len(training):
-        raise RegionfeatError("the held-out photos are all that there is to train on; pass --set holdout=0")
-    return training, table.filter(np.isin(rows, chosen))
+    return table.filter(~shared_with_rows(sources, chosen)[rows]), table.filter(np.isin(rows, chosen))

@@ -15,7 +15,8 @@ from regionfeat.train import loop
 from regionfeat.train.heads import HEADS
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Settings
-from tests.builders import coco_name, make_regions, make_store
+from regionfeat.train.training_data import TrainingData
+from tests.builders import coco_name, make_regions, make_store, write_cocoqa
 
 QUICK = {"width": 16, "epochs": 3}
 
@@ -102,6 +103,18 @@ def test_no_holdout_trains_on_everything(colours, run, tmp_path):
     assert train(colours, tmp_path / "run", holdout=0, batch_size=100).val_accuracy is None
     questions = len(regionfeat.open_dataset(colours / "train"))
     assert regionfeat.describe(tmp_path / "run")["schedule"]["steps_per_epoch"] == np.ceil(questions / 100)
+
+
+def test_copies_of_a_photo_are_held_out_together(tmp_path):
+    make_store(tmp_path / "store", [make_regions(coco_name(n), seed=n % 10) for n in range(200)])
+    questions = write_cocoqa(tmp_path / "questions", [(n, "what is it", f"photo {n % 10}", 0) for n in range(200)])
+    regionfeat.prepare_dataset(tmp_path / "store", questions, tmp_path / "dataset", parser="none")
+    data = TrainingData.read([regionfeat.open_dataset(tmp_path / "dataset")], [], [], Settings())
+    assert (len(data.training), len(data.validation), len(data.references.combine_chunks().flatten().unique())) == (
+        180,
+        20,
+        1,
+    )
 
 
 @pytest.mark.parametrize("fingerprint", ["test", "other"])
