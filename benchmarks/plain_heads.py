@@ -91,7 +91,8 @@ def han(head: Any, batch: Batch) -> Tensor:
         x = unit(head.embedding(graphs.nodes).sum(2) / (graphs.nodes != 0).sum(2, keepdim=True).clamp(min=1))
         if not head.messages:
             return x
-        incoming, outgoing = (a / a.sum(2, keepdim=True).clamp(min=1) @ x for a in (graphs.edges.mT, graphs.edges))
+        edges = x.new_zeros(len(x), x.shape[1], x.shape[1]).index_put_(tuple(graphs.edges.T), x.new_ones(()))
+        incoming, outgoing = (a / a.sum(2, keepdim=True).clamp(min=1) @ x for a in (edges.mT, edges))
         return x + head.messages[side](torch.cat([incoming, outgoing], 2))
 
     def bilinear(layer: Any, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
@@ -105,12 +106,12 @@ def han(head: Any, batch: Batch) -> Tensor:
 
     assert batch.question_graphs is not None
     assert batch.image_graphs is not None
-    question, image = batch.question_graphs, Graphs(*(tensor[batch.image_of] for tensor in batch.image_graphs))
+    question, image = batch.question_graphs, batch.image_graphs
     yq = question.members @ head.input_dropout(nodes(question, 0))
-    yi = head.input_dropout(unit(image.members @ nodes(image, 1)))
+    yi = head.input_dropout(unit(image.members[batch.image_of] @ nodes(image, 1)[batch.image_of]))
     real = question.mask[..., None]
     parts = [(head.summary(yq).relu() * real).sum(1) / real.sum(1)]
-    parts.append(bilinear(head.symbolic, yq, yi, real & image.mask[:, None]))
+    parts.append(bilinear(head.symbolic, yq, yi, real & image.mask[batch.image_of][:, None]))
     if head.visual:
         v = head.input_dropout(unit(batch.regions[batch.image_of]))
         parts.append(bilinear(head.visual, yq, v, real & batch.region_mask[batch.image_of][:, None]))

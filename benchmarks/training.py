@@ -49,7 +49,7 @@ def from_ram(examples: Examples, count: int, words: int, device: torch.device) -
         extra = words - batch.words.shape[1]
         padded = {name: functional.pad(getattr(batch, name), (0, extra)) for name in ("words", "word_mask")}
         if batch.question_graphs:
-            paddings = [(0, 0, 0, extra), (0, extra, 0, extra), (0, extra), (0, 0)]
+            paddings = [(0, 0, 0, extra), (0, 0), (0, extra), (0, 0)]
             padded["question_graphs"] = Graphs(*map(functional.pad, batch.question_graphs, paddings))
         batches.append((rows, dataclasses.replace(batch, **padded)))
     return batches

@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from regionfeat.data.annotations.image_ids import published_number
 from regionfeat.data.annotations.questions import Question
 from regionfeat.data.dataset import Dataset
+from regionfeat.data.store import Store
+
+NEEDS_IMAGE_DATA = "prepare Visual Genome's questions with its image_data.json, which has their coco_id, beside them"
 
 
-def photo_names(question: Question, image_id: str, checksum: int, coco_of_genome: dict[str, int]) -> set[str]:
+def photo_names(question: Question, image_id: str, store: Store, coco_of_genome: dict[str, int]) -> set[str]:
     """Everything that the question's photo is known by. Equal records are one photo under two file names."""
-    names = {f"id:{image_id}", f"record:{checksum:x}"}
+    names = {f"file:{image_id}:{store.source_bytes(image_id)}", f"record:{store.checksums(image_id)[0]:x}"}
     numbers: list[tuple[str, object] | None] = [published_number(image_id)]
     if question.naming in ("coco", "visual-genome"):
         numbers.append((question.naming, question.image))
@@ -23,6 +26,14 @@ def photo_names(question: Question, image_id: str, checksum: int, coco_of_genome
 
 def known_names(datasets: Iterable[Dataset]) -> set[str]:
     return {name for dataset in datasets for names in _names(dataset) for name in names}
+
+
+def may_hide_shared(first: set[str], second: set[str]) -> bool:
+    """Whether one side is COCO's, and the other is Visual Genome's with no COCO numbers to compare."""
+    owners = [{name.partition(":")[0] for name in names} for names in (first, second)]
+    return any(
+        "coco" in one and "visual-genome" in other and "coco" not in other for one, other in (owners, owners[::-1])
+    )
 
 
 def count_shared(dataset: Dataset, names: set[str]) -> int:

@@ -91,6 +91,10 @@ class Store(Mapping[str, Regions]):
         row = self._rows[image_id]
         return decode_scene_graph(self._graphs.read(row)) if self._has_graph[row] else None
 
+    def source_bytes(self, image_id: str) -> int:
+        """The size of the file that the image came from."""
+        return int(self.index["source_bytes"][self._rows[image_id]].as_py())
+
     def checksums(self, image_id: str) -> tuple[int, int]:
         """Those of the image's regions and of its scene graph. They change whenever the record does."""
         row = self._rows[image_id]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
+from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract.settings import SelectionRule
 
 _FIRST_PAIRS = 1000
@@ -15,6 +16,8 @@ _WIDEST_MARGIN = 50.0
 
 def select_regions(boxes: Tensor, probabilities: Tensor, rule: SelectionRule) -> tuple[Tensor, Tensor]:
     """Return the kept rows and their confidences, in descending confidence."""
+    if not probabilities.sum().isfinite():
+        raise UnreadableImageError("the detector's scores are not finite")
     if rule.nms_iou is None:
         confidence = probabilities.amax(dim=1)
     else:

@@ -92,11 +92,18 @@ def _still_to_do(images: list[ImageFile], store: Store) -> list[ImageFile]:
     columns = (store.index[name].to_pylist() for name in ("id", "source", "source_bytes", "source_mtime_ns", "shard"))
     stored = {row[0]: ImageFile(*row[:4]) for row in zip(*columns, strict=True) if row[4] in whole}
     known = [(image, stored[image.id]) for image in images if image.id in stored]
-    moved = any(image.path != old.path and image.size == old.size for image, old in known)
+    moved = _looks_moved([(image, old) for image, old in known if printable(image.path) != old.path])
     changed = [image for image, old in known if _has_changed(image, old, moved)]
     if changed:
         _log.warning("%s stored images, such as %s, have changed and will be replaced", len(changed), changed[0].id)
     return sorted(changed + [image for image in images if image.id not in stored])
+
+
+def _looks_moved(pairs: list[tuple[ImageFile, ImageFile]]) -> bool:
+    """Whether most files now found elsewhere are those stored. One size for all, as in BMP, proves nothing."""
+    sizes_vary = len({old.size for _, old in pairs}) > 1
+    alike = sum(image.size == old.size and (sizes_vary or image.mtime_ns == old.mtime_ns) for image, old in pairs)
+    return 2 * alike > len(pairs)
 
 
 def _has_changed(image: ImageFile, stored: ImageFile, folder_moved: bool) -> bool:

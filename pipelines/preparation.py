@@ -28,7 +28,7 @@ from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
-from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join
+from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join, report_answers
 from regionfeat.pipelines.prepare_job import Part, PrepareJob
 from regionfeat.pipelines.runner import run_job
 
@@ -86,8 +86,7 @@ def prepare_dataset(
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
     graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
-    if not any(question.answers for question in questions):
-        _log.warning("These questions come without answers, so they cannot be trained on or scored")
+    report_answers(questions, source.format)
     examples = _examples_table(questions)
     parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
 

@@ -10,9 +10,10 @@ from regionfeat.data.annotations.formats import Annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.questions import Question
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
+from regionfeat.data.answers import normalise_answer
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.overlap import known_names, photo_names
+from regionfeat.data.overlap import NEEDS_IMAGE_DATA, known_names, may_hide_shared, photo_names
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
 
@@ -34,16 +35,13 @@ def join(source: Annotations, store: Store, finder: ImageFinder, exclude: Sequen
         if question.image not in found:
             image_id = found[question.image] = finder.find(question.image, question.naming)
             if image_id:
-                names[image_id] |= photo_names(question, image_id, store.checksums(image_id)[0], source.coco_of_genome)
+                names[image_id] |= photo_names(question, image_id, store, source.coco_of_genome)
     lost = [question.id for question in source.questions if found[question.image] is None]
     _report_absent([reference for reference, image_id in found.items() if not image_id], len(lost), source, store)
 
     banned = known_names(exclude)
-    if source.questions[0].naming == "visual-genome" and not source.coco_of_genome and _has_coco(banned):
-        raise RegionfeatError(
-            "to exclude COCO's photos from Visual Genome's, give its image_data.json, which has their coco_id, "
-            "beside the questions"
-        )
+    if banned and not source.coco_of_genome and may_hide_shared(set().union(*names.values()), banned):
+        raise RegionfeatError(f"--exclude cannot tell which photos COCO and Visual Genome share; {NEEDS_IMAGE_DATA}")
     known_as = {image_id: sorted(names[image_id]) for image_id in sorted(names) if banned.isdisjoint(names[image_id])}
     if not known_as:
         raise RegionfeatError("--exclude leaves no image")
@@ -69,8 +67,17 @@ def annotated_graphs(paths: Sequence[Path], finder: ImageFinder, joined: Joined)
     return {image_id: by_image.get(image_id, SceneGraph("annotated", (), ())) for image_id in joined.known_as}
 
 
-def _has_coco(names: set[str]) -> bool:
-    return any(name.startswith("coco:") for name in names)
+def report_answers(questions: list[Question], format: str) -> None:
+    """Say what would otherwise surprise the user only at training or scoring."""
+    if unanswered := [question.id for question in questions if not question.answers]:
+        counts = f"{len(unanswered):,} of {len(questions):,} questions have no answer ({_some(unanswered)})"
+        _log.warning("%s, so this dataset serves only for `evaluate --predictions`", counts)
+    if format == "table":  # The normaliser drops signs, which in a user's own answers may be the whole point.
+        spellings: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
+        for answer in sorted({answer for question in questions for answer in question.answers}):
+            spellings[normalise_answer(answer)][frozenset(answer) & frozenset("+-<>=")] = answer
+        if merged := [" and ".join(group.values()) for group in spellings.values() if len(group) > 1]:
+            _log.warning("These will count as one answer, so write their signs as words: %s", _some(merged))
 
 
 def _report_absent(references: list[str], lost: int, source: Annotations, store: Store) -> None:

@@ -21,7 +21,7 @@ class Graphs(NamedTuple):
     """G graphs of up to N nodes and S hyperedges. A graph with none has one empty hyperedge, to attend to."""
 
     nodes: Tensor  # (G, N, W), the words of each node's name
-    edges: Tensor  # (G, N, N), 1 where row -> column
+    edges: Tensor  # (E, 3): graph, source node and target node
     members: Tensor  # (G, S, N), a node's share in a hyperedge's mean
     mask: Tensor  # (G, S)
 
@@ -32,15 +32,15 @@ class Graphs(NamedTuple):
 def question_graphs(words: Tensor, heads: pa.Array, hyperedges: pa.Array) -> Graphs:
     """Words that were cut from the end of `words`, (B, T), leave the edges and hyperedges too."""
     graph, dependent, head = _unnest(heads)
-    real = dependent != head
-    edges = _counts((len(words), words.shape[1], words.shape[1]), graph[real], head[real], dependent[real])
+    real = (dependent != head) & (np.maximum(dependent, head) < words.shape[1])
+    edges = torch.from_numpy(np.stack([graph, head, dependent], axis=1)[real])
     return Graphs(words[:, :, None], edges, *_members(hyperedges, words.shape[1]))
 
 
 def no_graphs(count: int) -> Graphs:
     """What a blind head sees."""
     nothing = torch.zeros(count, 1, 1)
-    return Graphs(nothing.long(), nothing, nothing, torch.ones(count, 1, dtype=torch.bool))
+    return Graphs(nothing.long(), torch.zeros(0, 3).long(), nothing, torch.ones(count, 1, dtype=torch.bool))
 
 
 def node_words(datasets: Sequence[Dataset]) -> set[str]:
@@ -69,8 +69,8 @@ class SceneGraphs:
 
         edges = self._edges.take(rows)
         ends = edges.flatten().flatten().to_numpy().reshape(-1, 2)
-        adjacency = _counts((len(rows), count, count), pc.list_parent_indices(edges).to_numpy(), *ends.T)
-        return Graphs(torch.from_numpy(words), adjacency, *_members(self._hyperedges.take(rows), count))
+        triples = torch.from_numpy(np.column_stack([pc.list_parent_indices(edges).to_numpy(), ends]))
+        return Graphs(torch.from_numpy(words), triples, *_members(self._hyperedges.take(rows), count))
 
 
 def _members(hyperedges: pa.Array, nodes: int) -> tuple[Tensor, Tensor]:

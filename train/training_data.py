@@ -11,7 +11,7 @@ import torch
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.overlap import count_shared, known_names, shared_with_rows
+from regionfeat.data.overlap import NEEDS_IMAGE_DATA, count_shared, known_names, may_hide_shared, shared_with_rows
 from regionfeat.train.answer_list import commonest_answers, given_answers, leading_datasets
 from regionfeat.train.examples import Examples, read_examples
 from regionfeat.train.graphs import node_words
@@ -39,6 +39,8 @@ class TrainingData(NamedTuple):
         most = settings.most_answers
         answer_list = given_answers(answers, most) if answers else commonest_answers(leading_datasets(sources), most)
         table = read_examples(sources, settings)
+        if judges or settings.holdout != 0:
+            _report_hidden_leak(sources, (judges or sources)[0])
         if judges:
             _report_leak(sources, judges[0])
             held_out = read_examples(judges, settings)
@@ -71,6 +73,12 @@ def _report_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
             _log.warning(
                 "Warning: %s images of %s are also in the validation data. %s", f"{shared:,}", dataset.path, cure
             )
+
+
+def _report_hidden_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
+    others = [dataset for dataset in sources if dataset is not judge]
+    if any(may_hide_shared(known_names([dataset]), known_names([judge])) for dataset in others):
+        _log.warning("Warning: validation photos may be trained on under other numbers; %s", NEEDS_IMAGE_DATA)
 
 
 def _hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:

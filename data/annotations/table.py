@@ -69,7 +69,9 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
     for line, content in enumerate(text.split("\n"), start=1):
         if content.strip():
             try:
-                yield line, {_column(key): value for key, value in json.loads(content).items()}
+                # Synonyms first, so that "image" wins over "image_id".
+                fields = sorted(json.loads(content).items(), key=lambda field: field[0].lower() not in _SYNONYMS)
+                yield line, {_column(key): value for key, value in fields}
             except (json.JSONDecodeError, AttributeError) as error:
                 raise RegionfeatError(f"{path}, line {line}: expected one JSON object") from error
 

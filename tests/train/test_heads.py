@@ -32,7 +32,7 @@ class Case:
 
     def batch(self, rows):
         [(_, batch)] = self.examples.load([rows], CPU)
-        doubled = map_graphs(batch, lambda g: Graphs(g.nodes, g.edges.double(), g.members.double(), g.mask))
+        doubled = map_graphs(batch, lambda g: Graphs(g.nodes, g.edges, g.members.double(), g.mask))
         return dataclasses.replace(doubled, regions=batch.regions.double())
 
 
@@ -44,7 +44,7 @@ def map_graphs(batch, function, names=("question_graphs", "image_graphs")):
 
 def pad_graphs(graphs):
     """Two more nodes, and one more hyperedge."""
-    return Graphs(*map(functional.pad, graphs, [(0, 0, 0, 2), (0, 2, 0, 2), (0, 2, 0, 1), (0, 1)]))
+    return Graphs(*map(functional.pad, graphs, [(0, 0, 0, 2), (0, 0), (0, 2, 0, 1), (0, 1)]))
 
 
 VARIANTS = [
@@ -119,6 +119,6 @@ def test_graph_tensors_say_what_the_dataset_says(colours):
             (batch.question_graphs, row, tree, example["hyperedges"]),
             (batch.image_graphs, batch.image_of[row], image["edges"], image["hyperedges"]),
         ):
-            assert graphs.edges[number].nonzero().tolist() == sorted(edges)
+            assert graphs.edges[graphs.edges[:, 0] == number, 1:].tolist() == edges
             for walk, shares in zip(walks, graphs.members[number], strict=True):
                 np.testing.assert_allclose(shares, np.bincount(walk, minlength=len(shares)) / len(walk), rtol=1e-6)

@@ -123,8 +123,15 @@ class Han(Head):
         nodes = unit_scale(nodes).unflatten(0, graphs.nodes.shape[:2])
         if not self.messages:
             return nodes
-        neighbours = [functional.normalize(edges, p=1, dim=2) @ nodes for edges in (graphs.edges.mT, graphs.edges)]
-        return nodes + self.messages[side](torch.cat(neighbours, dim=2))
+        flat = nodes.flatten(0, 1)
+        sources, targets = (graphs.edges[:, :1] * nodes.shape[1] + graphs.edges[:, 1:]).T
+        neighbours = [_neighbour_mean(flat, sources, targets), _neighbour_mean(flat, targets, sources)]
+        return nodes + self.messages[side](torch.cat(neighbours, dim=1)).view_as(nodes)
+
+
+def _neighbour_mean(nodes: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+    totals = torch.zeros_like(nodes).index_add_(0, receivers, nodes.index_select(0, senders))
+    return totals / torch.bincount(receivers, minlength=len(nodes)).clamp(min=1)[:, None]
 
 
 def _project_hyperedges(layer: nn.Linear, words: Tensor, graphs: Graphs, batch: Batch) -> Tensor:
