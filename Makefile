@@ -6,6 +6,9 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 
 BIN := $(ENV)/bin
 BUILD := $(if $(filter 1,$(CUDA)),cuda,cpu)
+# conda-forge does not build detectron2 for CUDA on every Python, so the solver may choose.
+PYTHONS := >=3.11,<3.13
+CUDA_EDITS := $(if $(filter cuda,$(BUILD)),s/=cpu\*/=cuda*/; s/python=3.12/python$(PYTHONS)/)
 # A login node has no driver to tell the solver which CUDA builds will run.
 SOLVER_HINT := $(if $(filter cuda,$(BUILD)),$(shell nvidia-smi -L >/dev/null 2>&1 || echo CONDA_OVERRIDE_CUDA=12.9))
 # Packages in ~/.local would otherwise shadow the environment's.
@@ -33,7 +36,7 @@ env:
 			{ echo "$(ENV) is an environment that make did not finish building; delete it, or choose another ENV"; exit 1; }; \
 		echo "Building the $(BUILD) environment in $(ENV)"; \
 		[ ! -e "$(ENV)/conda-meta" ] || rm -rf "$(ENV)"; \
-		mkdir -p build && sed 's/=cpu\*/=$(BUILD)*/' environment.yml > build/environment.yml && \
+		mkdir -p build && sed '$(CUDA_EDITS)' environment.yml > build/environment.yml && \
 		$(SOLVER_HINT) "$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file build/environment.yml && \
 		touch "$(ENV)/.$(BUILD)" && cp environment.yml "$(ENV)/.environment"; \
 	fi

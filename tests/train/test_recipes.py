@@ -58,6 +58,7 @@ def folder(tmp_path, monkeypatch, spacy_model):
         ("genome", (f"VG_100K/{n}.jpg" for n in GENOME), 99),
     ):
         make_store(tmp_path / f"{name}.store", [make_regions(image_id, seed + n) for n, image_id in enumerate(ids)])
+    (tmp_path / "gqa.store").symlink_to("genome.store")
     return tmp_path
 
 
