@@ -85,30 +85,31 @@ class Examples:
 
     def targets(self, rows: Rows, device: torch.device) -> Tensor:
         """The credit that each answer would earn: (B, answers)."""
-        numbers, credits = self._labels(rows)
+        numbers, _, credits = (torch.from_numpy(array).to(device) for array in self._labels(rows))
         targets = torch.zeros(len(rows), self._answer_count + 1, device=device)  # column 0 takes the -1s
-        return targets.scatter_(1, numbers.to(device) + 1, credits.to(device))[:, 1:]
+        return targets.scatter_(1, numbers.long() + 1, credits)[:, 1:]
 
     @cached_property
     def best_credit(self) -> NDArray[np.float32]:
         """For each question, the most that any answer in the vocabulary earns."""
-        labels = (self._labels(rows) for rows in _split(np.arange(len(self)), 10_000))
-        return torch.cat([(credits * (numbers >= 0)).amax(dim=1) for numbers, credits in labels]).numpy()
+        labels = map(self._labels, self._in_pieces())
+        return np.concatenate([(credits * (numbers >= 0)).max(axis=1) for numbers, _, credits in labels])
 
     def mean_targets(self) -> Tensor:
         """Each answer's mean credit over all questions: (answers,)."""
         totals = np.zeros(self._answer_count + 1)
-        for rows in _split(np.arange(len(self)), 10_000):
-            numbers, credits = (tensor.numpy() for tensor in self._labels(rows))
-            repeats = (numbers[:, :, None] == numbers[:, None, :]).sum(axis=2)
-            totals += np.bincount(numbers.ravel() + 1, (credits / repeats).ravel(), len(totals))
+        for numbers, matches, credits in map(self._labels, self._in_pieces()):
+            totals += np.bincount(numbers.ravel() + 1, (credits / matches).ravel(), len(totals))
         return torch.from_numpy(totals[1:] / len(self)).float()
 
-    def _labels(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        numbers = self._answers[rows]  # (B, references)
+    def _in_pieces(self) -> list[Rows]:
+        return _split(np.arange(len(self)), 10_000)
+
+    def _labels(self, rows: Rows) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float32]]:
+        """Each reference's answer number, how many references share it, and its credit. All (B, references)."""
+        numbers = self._answers[rows]
         matches = (numbers[:, :, None] == numbers[:, None, :]).sum(axis=2)
-        credits = credit(matches, self._reference_counts[rows, None])
-        return torch.from_numpy(numbers).long(), torch.from_numpy(credits).float()
+        return numbers, matches, credit(matches, self._reference_counts[rows, None]).astype(np.float32)
 
     def _batch(self, rows: Rows) -> Batch:
         images, image_of = np.unique(self._image_of[rows], return_inverse=True)

@@ -77,7 +77,8 @@ def _report_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
 
 def _report_hidden_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
     others = [dataset for dataset in sources if dataset is not judge]
-    if any(may_hide_shared(known_names([dataset]), known_names([judge])) for dataset in others):
+    names = known_names([judge]) if others else set()
+    if any(may_hide_shared(known_names([dataset]), names) for dataset in others):
         _log.warning("Warning: validation photos may be trained on under other numbers; %s", NEEDS_IMAGE_DATA)
 
 
