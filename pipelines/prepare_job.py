@@ -1,6 +1,6 @@
 """The worker's side of `prepare`: a part's questions or images in, one Parquet file out."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -62,21 +62,25 @@ class PrepareJob(Job[Tools, Part]):
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
         sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct question is parsed once
         distinct = [sentence.split() for sentence in sentences.dictionary.to_pylist()]
-        text = table_of(list(self._analyse(distinct, parser)), _TEXT_SCHEMA).take(sentences.indices)
+        text = self._analyse(distinct, parser).take(sentences.indices)
         return pa.table(rows.drop_columns("sentence").columns + text.columns, schema=EXAMPLE_SCHEMA)
 
-    def _analyse(self, sentences: list[list[str]], parser: Parser | None) -> Iterator[tuple[object, ...]]:
+    def _analyse(self, sentences: list[list[str]], parser: Parser | None) -> pa.Table:
         if parser is None:
-            yield from ((words, None, None, None) for words in sentences)
-            return
-        for words, tree in zip(sentences, parser.parse(sentences), strict=True):
-            yield words, *tree, sample_hyperedges(dependency_graph(words, tree.heads), self.walks, self.walk_length)
+            return table_of([(words, None, None, None) for words in sentences], _TEXT_SCHEMA)
+        heads, dependencies = zip(*parser.parse(sentences), strict=True)
+        hyperedges = sample_hyperedges(list(map(dependency_graph, sentences, heads)), self.walks, self.walk_length)
+        return pa.table([sentences, heads, dependencies, hyperedges], schema=_TEXT_SCHEMA)
 
     def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
-        images = []
-        for image_id, known_as, annotated in zip(*rows.to_pydict().values(), strict=True):
-            scene = tools.store.scene_graph(image_id) if annotated is None else decode_scene_graph(annotated)
-            graph = flatten_scene_graph(scene) if scene else WordGraph([], [])
-            hyperedges = sample_hyperedges(graph, self.walks, self.walk_length)
-            images.append((image_id, known_as, *tools.store.checksums(image_id), *graph, hyperedges))
-        return table_of(images, IMAGE_SCHEMA)
+        image_ids = rows["image"].to_pylist()
+        scenes = (
+            tools.store.scene_graph(image_id) if annotated is None else decode_scene_graph(annotated)
+            for image_id, annotated in zip(image_ids, rows["annotated"].to_pylist(), strict=True)
+        )
+        graphs = [flatten_scene_graph(scene) if scene else WordGraph([], []) for scene in scenes]
+        checksums = zip(*map(tools.store.checksums, image_ids), strict=True)
+        hyperedges = sample_hyperedges(graphs, self.walks, self.walk_length)
+        return pa.table(
+            [image_ids, rows["known_as"], *checksums, *zip(*graphs, strict=True), hyperedges], schema=IMAGE_SCHEMA
+        )

@@ -55,9 +55,10 @@ def test_flattening_makes_nodes_of_attributes_and_relations():
 @pytest.mark.parametrize("seed", range(20))
 def test_walks_follow_edges_and_stop_only_at_dead_ends(seed):
     graph = flatten_scene_graph(make_regions("x", seed, count=8).scene_graph)
-    walks = sample_hyperedges(graph, 30, 4)
+    [walks] = sample_hyperedges([graph], 30, 4).to_pylist()
     assert len(walks) == 30
-    assert walks == sample_hyperedges(graph, 30, 4)
+    others = [flatten_scene_graph(make_regions("y", seed + 1, count=5).scene_graph), WordGraph([], [])]
+    assert walks == sample_hyperedges([*others, graph, *others], 30, 4)[2].as_py()
     for walk in walks:
         assert set(itertools.pairwise(walk)) <= set(graph.edges)
         assert len(walk) == 4 or (len(walk) < 4 and all(source != walk[-1] for source, _ in graph.edges))
@@ -65,12 +66,12 @@ def test_walks_follow_edges_and_stop_only_at_dead_ends(seed):
 
 def test_walks_start_by_out_degree_and_step_uniformly():
     graph = dependency_graph(["the", "cat", "sat", "down"], [1, 2, 2, 2])
-    counts = Counter(map(tuple, sample_hyperedges(graph, 20_000, 3)))
+    counts = Counter(map(tuple, sample_hyperedges([graph], 20_000, 3)[0].as_py()))
     expected = {(2, 1, 0): 1.125, (2, 3): 1.125, (1, 0): 1.25, (0,): 0.25, (3,): 0.25}
     assert {walk: count / 5000 for walk, count in counts.items()} == pytest.approx(expected, abs=0.05)
-    singles = Counter(map(tuple, sample_hyperedges(graph, 20_000, 1)))
+    singles = Counter(map(tuple, sample_hyperedges([graph], 20_000, 1)[0].as_py()))
     assert list(singles.values()) == pytest.approx([5000] * 4, rel=0.05)
-    assert sample_hyperedges(WordGraph([], []), 5, 3) == []
+    assert sample_hyperedges([WordGraph([], [])], 5, 3).to_pylist() == [[]]
 
 
 def test_glove_files_as_they_come(tmp_path):
