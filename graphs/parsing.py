@@ -25,8 +25,10 @@ class Parser:
     def __init__(self, name: str) -> None:
         try:
             import spacy
+            from thinc.api import use_ops
 
-            self._model = spacy.load(name, exclude=_UNUSED_COMPONENTS)
+            with use_ops("numpy", use_blis=False):  # numpy's matrix products are faster, and use every core
+                self._model = spacy.load(name, exclude=_UNUSED_COMPONENTS)
         except (ImportError, OSError) as error:
             raise RegionfeatError(
                 f"the spaCy model {name} is not installed. Install it with `pip install spacy` and "

@@ -1,17 +1,21 @@
 """Runs a job as one linear Beam pipeline: Create(units) | ParDo(do one unit and write its own files).
 
 Results never travel through Beam: a shuffle would hold the features in the driver's memory. A unit is safe to
-repeat, so running a job again is both its retry and its resume.
+repeat, so running a job again is both its retry and its resume. Nor do the units themselves travel through Beam,
+which would compress them with bzip2 twice over: they wait in a file in the job's folder.
 """
 
+import hashlib
 import logging
+import pickle
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from regionfeat.data.errors import DamagedError
 from regionfeat.data.files import temporary_path
 from regionfeat.data.progress import Progress
 
@@ -48,6 +52,35 @@ class Job(ABC, Generic[Model, Unit]):
         """Do one unit, yielding counts of items as they are finished."""
 
 
+class _Ticket(NamedTuple):
+    """Where a unit waits. Its hash comes from the driver, so a worker unpickles only what the driver pickled."""
+
+    path: Path
+    start: int
+    size: int
+    sha256: bytes
+
+    def unit(self) -> Any:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            pickled = file.read(self.size)
+        if hashlib.sha256(pickled).digest() != self.sha256:
+            raise DamagedError(f"{self.path} changed while the job was running; run the same command again")
+        return pickle.loads(pickled)
+
+
+@contextmanager
+def _tickets(units: Iterable[object], folder: Path) -> Iterator[list[_Ticket]]:
+    path, tickets = temporary_path(folder), []
+    try:
+        with path.open("wb") as file:
+            for pickled in map(pickle.dumps, units):
+                tickets.append(_Ticket(path, file.tell(), file.write(pickled), hashlib.sha256(pickled).digest()))
+        yield tickets
+    finally:
+        path.unlink(missing_ok=True)
+
+
 class _DoUnit(beam.DoFn):
     def __init__(self, job: Job[Any, Any], tally: Path) -> None:
         self._job, self._tally = job, tally
@@ -55,19 +88,20 @@ class _DoUnit(beam.DoFn):
     def setup(self) -> None:
         self._model = self._job.model()
 
-    def process(self, unit: Any) -> None:
+    def process(self, ticket: _Ticket) -> None:
+        unit = ticket.unit()
         # Beam gives its counters only at the end, so progress is a file that grows by a byte an item.
         with self._tally.open("ab", buffering=0) as tally, closing(self._job.work(self._model, unit)) as counts:
             for count in counts:
                 tally.write(b"." * count)
 
 
-def run_job(name: str, job: Job[Any, Unit], units: Sequence[Unit], folder: Path, progress: Progress) -> None:
+def run_job(name: str, job: Job[Any, Unit], units: Iterable[Unit], folder: Path, progress: Progress) -> None:
     """Do every unit. `folder` is the job's output, which all workers can reach."""
     # Named, because the default runner downloads a binary; given no flags, because it would parse ours.
     pipeline = beam.Pipeline("FnApiRunner", options=PipelineOptions([]))
-    with _followed(folder, progress) as tally, _errors_as_raised():
-        _ = pipeline | "Plan" >> beam.Create(units, reshuffle=False) | name >> beam.ParDo(_DoUnit(job, tally))
+    with _tickets(units, folder) as tickets, _followed(folder, progress) as tally, _errors_as_raised():
+        _ = pipeline | "Plan" >> beam.Create(tickets, reshuffle=False) | name >> beam.ParDo(_DoUnit(job, tally))
         pipeline.run().wait_until_finish()
 
 
