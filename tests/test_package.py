@@ -1,6 +1,7 @@
 """What is installed, and what it loads."""
 
 import configparser
+import os
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,18 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ("data", "extract", "graphs", "pipelines", "train")
 
 
+def own_files():
+    """Those of `regionfeat/` itself, and not of the folders that it links to."""
+    files = (Path(folder, name) for folder, _, names in os.walk(ROOT / "regionfeat") for name in names)
+    return [path.relative_to(ROOT) for path in files if "__pycache__" not in path.parts]
+
+
 def test_the_package_list_is_complete():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
     inner = [path.parent.relative_to(ROOT).parts for name in FOLDERS for path in (ROOT / name).rglob("__init__.py")]
-    expected = {"regionfeat", *(".".join(("regionfeat", *parts)) for parts in inner)}
+    expected = {".".join(("regionfeat", *parts)) for parts in inner}
+    expected |= {".".join(path.parent.parts) for path in own_files() if path.name == "__init__.py"}
     assert set(setup["options"]["packages"].split()) == expected
 
 
@@ -31,8 +39,8 @@ def test_the_wheel_holds_every_module_under_one_name(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source], check=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"regionfeat/{path.relative_to(ROOT)}" for name in FOLDERS for path in (ROOT / name).rglob("*.py")}
-    expected |= {f"regionfeat/{path.name}" for path in (ROOT / "regionfeat").glob("*.py")}
-    assert {name for name in names if name.endswith(".py")} == expected
+    expected |= set(map(str, own_files()))
+    assert {name for name in names if name.startswith("regionfeat/")} == expected
 
 
 def test_every_public_name_is_documented():

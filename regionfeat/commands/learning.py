@@ -1,0 +1,96 @@
+"""Commands that lead from a store to a score."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import regionfeat
+from regionfeat.commands.options import PATH, device_option, json_option, overwrite_option
+from regionfeat.console import PARTLY_DONE, show
+from regionfeat.data.annotations.formats import FORMATS
+from regionfeat.graphs import settings as graphs
+
+
+@click.command()
+@click.argument("store", type=PATH)
+@click.argument("annotations", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
+@click.option("--split", metavar="NAME", help="Which split to read, where there are several.")
+@click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
+@click.option("--parser", default=graphs.PARSER, metavar="NAME|none", help="A spaCy model; none only tokenises.")
+@click.option("--vectors", type=PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
+@click.option("--walks", default=graphs.WALKS, help="Hyperedges per graph.")
+@click.option("--walk-length", default=graphs.WALK_LENGTH, help="The most nodes in a hyperedge.")
+@click.option(
+    "--scene-graphs",
+    multiple=True,
+    type=PATH,
+    metavar="FILE",
+    help="GQA's or Visual Genome's, in place of the store's.",
+)
+@click.option("--exclude", multiple=True, type=PATH, metavar="DATASET", help="Leave out this dataset's photos.")
+@click.option("--images", default="", metavar="PREFIX", help="Look only among image ids that start with this.")
+@overwrite_option
+@click.pass_context
+def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Join questions to a store, with trees and hyperedges.
+
+    ANNOTATIONS are a data set's own files or folder, as published.
+    """
+    report = regionfeat.prepare_dataset(store, annotations, out, **options)
+    lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
+    excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
+    click.echo(f"{out}: {report.examples:,} questions on {report.images:,} images{excluded}{lost}")
+    ctx.exit(PARTLY_DONE if lost else 0)
+
+
+def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if malformed := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{malformed[0]!r} is not KEY=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+@click.command()
+@click.argument("datasets", nargs=-1, required=True, type=PATH, metavar="DATASET...")
+@click.option(
+    "--head", required=True, metavar="NAME", help="topdown, topdown-relu, coattention, coattention-alternating or han."
+)
+@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run to start or resume.")
+@click.option("--val", type=PATH, metavar="DATASET", help="Chooses the best checkpoint.  [default: held-out images]")
+@click.option("--epochs", type=int, help="[default: the head's recipe]")
+@click.option("--batch-size", type=int, help="[default: the head's recipe, or less on small data]")
+@click.option("--seed", type=int, help="[default: 0]")
+@click.option("--blind", is_flag=True, default=None, help="Hide the image: the floor to judge a score against.")
+@click.option("--regions", type=int, help="Use each image's best so many.  [default: all]")
+@click.option(
+    "--answers",
+    multiple=True,
+    type=PATH,
+    metavar="FILE|RUN|DATASET",
+    help="Fix the answers.  [default: the commonest]",
+)
+@click.option("--config", type=PATH, metavar="FILE", help="A TOML file of settings.")
+@click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
+@device_option
+@overwrite_option
+def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
+    """Train a head on one or more datasets."""
+    named = {name: options.pop(name) for name in ("epochs", "batch_size", "seed", "blind", "regions")}
+    settings = {**overrides, **{name: value for name, value in named.items() if value is not None}}
+    report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
+    score = "" if report.val_accuracy is None else f", with validation accuracy {report.val_accuracy:.1f}%"
+    click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
+@click.argument("dataset", type=PATH)
+@click.option("--predictions", type=PATH, metavar="FILE", help="Write the answers as the test server takes them.")
+@click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
+@json_option
+@device_option
+@click.option("--overwrite", is_flag=True, help="Replace the predictions file.")
+def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: Any) -> None:
+    """Score a run's best checkpoint. Several runs are an ensemble."""
+    show(regionfeat.evaluate_run(runs, dataset, **options), as_json)
