@@ -48,3 +48,12 @@ def normalise_answer(answer: str) -> str:
             text = text.replace(mark, "" if dropped else " ")
     words = re.sub(r"\.(?!\d)", "", text, count=_MOST_STOPS).lower().split()
     return " ".join(_DIGITS.get(word) or _RESTORED.get(word, word) for word in words if word not in _ARTICLES)
+
+
+def spelt_for(format: str, answer: str) -> str:
+    """The answer as that data set writes its own. VQA's and GQA's servers would mark "White." wrong for "white"."""
+    if format == "vqa" and normalise_answer(answer).isdecimal() and not answer[0].isdecimal():
+        return normalise_answer(answer)
+    if format in ("vqa", "gqa") and answer.count(".") == answer.endswith("."):  # "u.s." keeps its stops
+        answer = answer.removesuffix(".")
+    return answer.lower() if format in ("vqa", "gqa") else answer

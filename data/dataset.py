@@ -77,6 +77,7 @@ class Dataset:
         self.manifest = DATASET.read_manifest(self.path)
         if not self.manifest["complete"]:
             raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat prepare` again")
+        self.format: str = self.manifest["annotations"]["format"]
 
     def __len__(self) -> int:
         return int(self.manifest["rows"][EXAMPLES])
@@ -94,6 +95,13 @@ class Dataset:
 
     def has_answers(self) -> bool:
         return bool(self.manifest["annotations"]["answered"])
+
+    def scored(self) -> NDArray[np.bool_]:
+        """Which questions count towards a score."""
+        counted: NDArray[np.bool_] = self.examples(["scored"])["scored"].to_numpy()
+        if not counted.any():
+            raise RegionfeatError(f"{self.path} has none of GQA's balanced questions, and only those are scored")
+        return counted
 
     def digest(self) -> str:
         """Equal for datasets with the same questions, images and preparation, wherever they are."""

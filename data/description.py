@@ -10,7 +10,7 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import digest
 from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
 from regionfeat.data.index import SHARDS
-from regionfeat.data.run import best_epoch, read_metrics
+from regionfeat.data.run import best_epoch, has_finished, read_metrics
 from regionfeat.data.store import Store
 
 
@@ -59,6 +59,7 @@ def _run(folder: Path) -> dict[str, Any]:
     return {
         "head": manifest["head"],
         "epochs_done": len(epochs),
+        "finished": has_finished(epochs),
         "best": best_epoch(epochs) if epochs else None,
         "fingerprint": digest(manifest["fingerprint"]),
         **{name: manifest[name] for name in ("sizes", "schedule", "settings")},

@@ -13,14 +13,15 @@ from regionfeat.data.store import Store
 NEEDS_IMAGE_DATA = "prepare Visual Genome's questions with its image_data.json, which has their coco_id, beside them"
 
 
-def photo_names(question: Question, image_id: str, store: Store, coco_of_genome: dict[str, int]) -> set[str]:
+def photo_names(question: Question, image_id: str, store: Store, coco_of_genome: dict[str, int | None]) -> set[str]:
     """Everything that the question's photo is known by. Equal records are one photo under two file names."""
     names = {f"file:{image_id}:{store.source_bytes(image_id)}", f"record:{store.checksums(image_id)[0]:x}"}
     numbers: list[tuple[str, object] | None] = [published_number(image_id)]
     if question.naming in ("coco", "visual-genome"):
         numbers.append((question.naming, question.image))
     if question.naming == "visual-genome" and question.image in coco_of_genome:
-        numbers.append(("coco", coco_of_genome[question.image]))
+        number = coco_of_genome[question.image]
+        numbers.append(("coco", number) if number else ("not-coco", question.image))
     return names | {f"{owner}:{number}" for owner, number in filter(None, numbers)}
 
 
@@ -32,7 +33,8 @@ def may_hide_shared(first: set[str], second: set[str]) -> bool:
     """Whether one side is COCO's, and the other is Visual Genome's with no COCO numbers to compare."""
     owners = [{name.partition(":")[0] for name in names} for names in (first, second)]
     return any(
-        "coco" in one and "visual-genome" in other and "coco" not in other for one, other in (owners, owners[::-1])
+        "coco" in one and "visual-genome" in other and not other & {"coco", "not-coco"}
+        for one, other in (owners, owners[::-1])
     )
 
 

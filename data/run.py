@@ -26,3 +26,7 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
 def best_epoch(epochs: list[dict[str, Any]]) -> dict[str, Any]:
     """The one with the best validation score. Of equals, and so also with no validation, the latest."""
     return max(reversed(epochs), key=lambda epoch: epoch.get("val_accuracy", 0))
+
+
+def has_finished(epochs: list[dict[str, Any]]) -> bool:
+    return bool(epochs and epochs[-1].get("final"))

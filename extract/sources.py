@@ -5,14 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from regionfeat.data.annotations.image_ids import IMAGE_SUFFIXES
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_text
 
-# HEIC cannot be decoded, but such a photo should fail with a reason rather than be passed over.
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
-)
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
@@ -84,7 +80,7 @@ def _walk(folder: str, name: str, ancestors: frozenset[str]) -> Iterator[tuple[s
         if os.path.isdir(entry):
             yield from _walk(entry.path, f"{name}/{entry.name}", ancestors | {real})
         else:  # macOS leaves a "._" file of metadata beside each file that it copies.
-            is_image = entry.name.lower().endswith(_IMAGE_SUFFIXES) and not entry.name.startswith("._")
+            is_image = entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.name.startswith("._")
             yield f"{name}/{entry.name}" if is_image else None, entry.path
 
 

@@ -13,7 +13,7 @@ from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.questions import Question
 from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, Dataset, WordVectors, part_path, write_vectors
-from regionfeat.data.errors import SettingError
+from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest, file_digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import DATASET
@@ -133,7 +133,10 @@ def _examples_table(questions: list[Question]) -> pa.Table:
         (number, question.id, question.image, *question[3:], sentences[question.text])
         for number, question in enumerate(questions)
     ]
-    return table_of(rows, _INPUT_SCHEMA).sort_by("sentence")
+    try:
+        return table_of(rows, _INPUT_SCHEMA).sort_by("sentence")
+    except UnicodeEncodeError as error:
+        raise RegionfeatError(f"the annotations hold half of a character, in {error.object!r}; mend it") from error
 
 
 def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:

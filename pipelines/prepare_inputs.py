@@ -72,12 +72,14 @@ def report_answers(questions: list[Question], format: str) -> None:
     if unanswered := [question.id for question in questions if not question.answers]:
         counts = f"{len(unanswered):,} of {len(questions):,} questions have no answer ({_some(unanswered)})"
         _log.warning("%s, so this dataset serves only for `evaluate --predictions`", counts)
-    if format == "table":  # The normaliser drops signs, which in a user's own answers may be the whole point.
-        spellings: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
+    if format == "table":  # The normaliser drops what in a user's own answers may be the whole point.
+        spellings: dict[str, dict[object, str]] = defaultdict(dict)
         for answer in sorted({answer for question in questions for answer in question.answers}):
-            spellings[normalise_answer(answer)][frozenset(answer) & frozenset("+-<>=")] = answer
+            normal = normalise_answer(answer)
+            dropped = frozenset(answer) & frozenset("+-<>="), "none" in answer.lower(), normal or answer.lower()
+            spellings[normal][dropped] = answer
         if merged := [" and ".join(group.values()) for group in spellings.values() if len(group) > 1]:
-            _log.warning("These will count as one answer, so write their signs as words: %s", _some(merged))
+            _log.warning("These will count as one answer; reword them if they differ: %s", _some(merged))
 
 
 def _report_absent(references: list[str], lost: int, source: Annotations, store: Store) -> None:

@@ -15,7 +15,7 @@ from regionfeat.data.run import VOCABULARY
 def leading_datasets(datasets: Sequence[Dataset]) -> list[Dataset]:
     """Those that decide the answers: the first, with VQA's other splits if it is one of VQA's. The rest are extra."""
     first, *others = datasets
-    is_vqa = [dataset.manifest["annotations"]["format"] == "vqa" for dataset in datasets]
+    is_vqa = [dataset.format == "vqa" for dataset in datasets]
     return [first, *(dataset for dataset, vqa in zip(others, is_vqa[1:], strict=True) if vqa and is_vqa[0])]
 
 

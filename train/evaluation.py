@@ -1,6 +1,7 @@
 """`evaluate`: the scores of a run, or of an ensemble, and the files that test servers take."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -8,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import Paths, as_paths, replacing
+from regionfeat.data.run import has_finished, read_metrics
 from regionfeat.train.devices import training_device
 from regionfeat.train.prediction import Voter, predict
 from regionfeat.train.run import Run
 from regionfeat.train.scores import answer_scores, mean_by, percent
 from regionfeat.train.wups import THRESHOLDS, Wups
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate_run(
@@ -46,13 +49,17 @@ def evaluate_run(
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
     closeness = Wups() if wups else None
     members = [Run(path, place) for path in as_paths(runs)]
-    answers = predict([Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members], place)
+    for run in members:
+        if not has_finished(epochs := read_metrics(run.path)):
+            _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, len(epochs))
+    voters = [Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members]
+    answers = predict(voters, place, questions.format)
     if predictions is not None:
         _write_predictions(Path(predictions), questions, answers)
 
     facts: dict[str, Any] = {"examples": len(answers)}
     if questions.has_answers():
-        facts |= _scores(questions.examples(["answers", "answer_type", "question_type", "scored"]), answers, closeness)
+        facts |= _scores(questions, answers, closeness)
     if left_out := questions.manifest["annotations"]["without_image"]:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest["head"] for run in members)
@@ -62,10 +69,10 @@ def evaluate_run(
     return facts
 
 
-def _scores(table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
-    (rows,) = np.nonzero(table["scored"].to_numpy())
-    table, answers = table.take(rows), [answers[row] for row in rows]
-    scores = answer_scores(answers, table["answers"])
+def _scores(dataset: Dataset, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    table, (rows,) = dataset.examples(["answers", "answer_type", "question_type"]), np.nonzero(dataset.scored())
+    table, answers = table.take(rows), [answers[row] for row in rows.tolist()]
+    scores = answer_scores(answers, table["answers"], dataset.format)
     facts: dict[str, Any] = {"examples": len(rows), "accuracy": percent(scores)}
     for threshold in THRESHOLDS if wups else ():
         pairs = zip(answers, table["answers"].to_pylist(), strict=True)
@@ -76,7 +83,7 @@ def _scores(table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[
 
 def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> None:
     pairs = zip(dataset.examples(["id"])["id"].to_pylist(), answers, strict=True)
-    if dataset.manifest["annotations"]["format"] == "gqa":
+    if dataset.format == "gqa":
         records = [{"questionId": key, "prediction": answer} for key, answer in pairs]
     else:  # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
         records = [

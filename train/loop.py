@@ -17,7 +17,7 @@ import torch
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
-from regionfeat.data.run import BEST, LAST, best_epoch, write_metrics
+from regionfeat.data.run import BEST, LAST, best_epoch, has_finished, write_metrics
 from regionfeat.train.batch import Batch
 from regionfeat.train.checkpoints import load_checkpoint, save_checkpoint
 from regionfeat.train.curves import write_curves
@@ -69,7 +69,7 @@ class Trainer:
     def fit(self) -> list[dict[str, Any]]:
         """Train to the end of the schedule, or until the score stops rising. Returns each epoch's metrics."""
         epochs = self.position.epochs
-        while len(epochs) < self.schedule.recipe.epochs and not self._has_stalled():
+        while not has_finished(epochs):
             started = time.monotonic()
             self._train_epoch(len(epochs))
             metrics: dict[str, Any] = {"epoch": len(epochs) + 1, "step": self.position.step}
@@ -78,6 +78,8 @@ class Trainer:
                 metrics["val_accuracy"] = self.validate()
             epochs.append({**metrics, "seconds": round(time.monotonic() - started, 2)})
             self.position.loss_sum = 0.0
+            if len(epochs) == self.schedule.recipe.epochs or self._has_stalled():
+                epochs[-1]["final"] = True
 
             if best_epoch(epochs) is epochs[-1]:
                 save_checkpoint(self.run / BEST, self.model, epochs[-1])
@@ -102,9 +104,10 @@ class Trainer:
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or torch.inf, foreach=True)
         if not (loss + norm).isfinite():
+            kept = f"; the checkpoints from before are kept in {self.run}" if position.epochs else ""
             raise RegionfeatError(
-                f"the loss or its gradient is not finite at step {position.step + 1:,}; the checkpoints from before "
-                f"are kept in {self.run}. Try a lower --set learning_rate"
+                f"the loss or its gradient is not finite at step {position.step + 1:,}{kept}. "
+                "Try a lower --set learning_rate"
             )
         self.optimizer.step()
         position.step += 1
@@ -126,11 +129,10 @@ class Trainer:
 
     def _has_stalled(self) -> bool:
         epochs = self.position.epochs
-        if not (epochs and self.settings.patience):
+        if not (self.validate and self.settings.patience):
             return False
-        return (
-            len(epochs) - max(best_epoch(epochs)["epoch"], self.schedule.first_judged_epoch) >= self.settings.patience
-        )
+        last_gain = max(epochs, key=lambda epoch: epoch["val_accuracy"])["epoch"]
+        return len(epochs) - max(last_gain, self.schedule.first_judged_epoch) >= self.settings.patience
 
     def _save(self) -> None:
         save_checkpoint(self.run / LAST, self.model, asdict(self.position), self.optimizer)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from regionfeat.data.answers import normalise_answer
+from regionfeat.data.answers import normalise_answer, spelt_for
 from regionfeat.data.progress import Progress
 from regionfeat.train.examples import Examples
 from regionfeat.train.heads.base import Head
@@ -23,9 +23,12 @@ class Voter(NamedTuple):
 
 
 @torch.no_grad()
-def predict(voters: Sequence[Voter], device: torch.device) -> list[str]:
-    """For each question, the answer with the highest mean probability. A head gives 0 to an answer that it lacks."""
-    spellings = {normalise_answer(answer): answer for voter in reversed(voters) for answer in voter.answers}
+def predict(voters: Sequence[Voter], device: torch.device, format: str) -> list[str]:
+    """For each question, the answer with the highest mean probability. A head gives 0 to an answer that it lacks.
+
+    Answers are spelt for a data set of that `format`, and do not depend on the order of the voters.
+    """
+    spellings = {normalise_answer(answer): answer for answer in sorted(a for voter in voters for a in voter.answers)}
     numbers = {key: number for number, key in enumerate(spellings)}
     columns = [torch.tensor([numbers[normalise_answer(a)] for a in voter.answers], device=device) for voter in voters]
     batches = voters[0].examples.in_order(_BATCH_SIZE)
@@ -39,5 +42,5 @@ def predict(voters: Sequence[Voter], device: torch.device) -> list[str]:
                 votes.index_add_(1, own, voter.model.probabilities(voter.model.eval()(batch).logits.double()))
             best[rows] = votes.argmax(dim=1).cpu().numpy()
             progress.update(number * _BATCH_SIZE + len(rows))
-    answers = list(spellings.values())
+    answers = [spelt_for(format, answer) for answer in spellings.values()]
     return [answers[number] for number in best.tolist()]

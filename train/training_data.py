@@ -30,6 +30,8 @@ class TrainingData(NamedTuple):
     training: Examples
     validation: Examples | None
     references: pa.ChunkedArray  # the validation questions' answers
+    format: str  # of their data set
+    answers_saw_validation: bool
 
     @classmethod
     def read(
@@ -43,7 +45,7 @@ class TrainingData(NamedTuple):
             _report_hidden_leak(sources, (judges or sources)[0])
         if judges:
             _report_leak(sources, judges[0])
-            held_out = read_examples(judges, settings)
+            held_out = read_examples(judges, settings).filter(judges[0].scored())
         else:
             table, held_out = _hold_out(table, sources, settings)
         vocabulary = Vocabulary.of(table, node_words(sources) if settings.uses_graphs else set(), answer_list)
@@ -51,18 +53,26 @@ class TrainingData(NamedTuple):
         if not training.best_credit.any():
             raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
         validation = Examples(judges or sources, held_out, vocabulary, settings) if len(held_out) else None
-        return cls(vocabulary, training, validation, held_out["answers"])
+        format = (judges or sources)[0].format
+        return cls(vocabulary, training, validation, held_out["answers"], format, not (judges or answers))
 
     def summary(self) -> str:
         """With the answers' coverage: the accuracy of a head that always chose the best of them."""
-        sides = {"training": self.training, "validation": self.validation}
-        covered = (f"{percent(side.best_credit):.1f}% of {len(side):,} {name}" for name, side in sides.items() if side)
-        return f"Its {len(self.vocabulary.answers):,} answers cover {' and '.join(covered)} questions"
+        text = f"Its {len(self.vocabulary.answers):,} answers cover {_coverage(self.training)} training questions"
+        if not self.validation:
+            return text
+        if self.answers_saw_validation:  # Their coverage would flatter it.
+            return f"{text}, and {len(self.validation):,} more are held out"
+        return f"{text} and {_coverage(self.validation)} validation questions"
 
     def validate(self, model: Head, device: torch.device) -> float:
         assert self.validation is not None
-        predictions = predict([Voter(model, self.validation, self.vocabulary.answers)], device)
-        return percent(answer_scores(predictions, self.references))
+        predictions = predict([Voter(model, self.validation, self.vocabulary.answers)], device, self.format)
+        return percent(answer_scores(predictions, self.references, self.format))
+
+
+def _coverage(examples: Examples) -> str:
+    return f"{percent(examples.best_credit):.1f}% of {len(examples):,}"
 
 
 def _report_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
@@ -90,4 +100,7 @@ def _hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -
     held = np.random.default_rng(settings.seed).permutation(count)[: holdout_count(settings, count)]
     (chosen,) = np.nonzero(np.isin(photos.indices.to_numpy(), held))
     rows = table["image_row"].to_numpy()
-    return table.filter(~shared_with_rows(sources, chosen)[rows]), table.filter(np.isin(rows, chosen))
+    judged = np.isin(rows, chosen)
+    if judged.any():
+        judged[: len(sources[0])] &= sources[0].scored()
+    return table.filter(~shared_with_rows(sources, chosen)[rows]), table.filter(judged)

@@ -27,7 +27,7 @@ class Annotations(NamedTuple):
     format: str
     split: str
     questions: list[Question]
-    coco_of_genome: dict[str, int]  # COCO's number for a Visual Genome id
+    coco_of_genome: dict[str, int | None]  # COCO's number for a Visual Genome id
 
 
 def read_annotations(paths: Sequence[Path], split: str | None = None, format: str | None = None) -> Annotations:

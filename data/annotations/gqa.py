@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import Question, Split
+from regionfeat.data.annotations.questions import Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 
@@ -38,11 +38,11 @@ def _compact(record: dict[str, Any]) -> Any:
     """Drop each question's program as soon as it is read."""
     if "imageId" not in record or not isinstance(record.get("question"), str):
         return record
-    answer = None if record.get("answer") is None else str(record["answer"])
-    structure = (record.get("types") or {}).get("structural")
+    answer = plain_text(record.get("answer")) or None
+    structure = record["types"].get("structural") if isinstance(record.get("types"), dict) else None
     return Question(
         id="",
-        image=str(record["imageId"]),
+        image=plain_text(record["imageId"]),
         naming="visual-genome",
         text=record["question"].strip(),
         answers=() if answer is None else (answer,),

@@ -7,6 +7,12 @@ from collections.abc import Iterable
 from regionfeat.data.annotations.questions import Naming
 from regionfeat.data.errors import RegionfeatError
 
+# HEIC cannot be decoded, but such a photo should fail with a reason rather than be passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
+)
+
 _NUMBERED_STEM = re.compile(r"(?:.*\D)?(\d{12})")
 
 
@@ -20,7 +26,7 @@ class ImageFinder:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_number: dict[tuple[Naming, int], list[str]] = defaultdict(list)
         for image_id in sorted(self._ids):
-            self._by_stem[_stem(image_id)].append(image_id)
+            self._by_stem[image_stem(image_id)].append(image_id)
             if number := published_number(image_id):
                 self._by_number[number].append(image_id)
 
@@ -30,12 +36,17 @@ class ImageFinder:
             return reference
         matches = []
         if naming not in ("coco", "abstract") or not reference.isdecimal():
-            same_stem = self._by_stem.get(_stem(reference), [])
-            matches = [image_id for image_id in same_stem if image_id.endswith(f"/{reference}")]
+            same_stem = self._by_stem.get(image_stem(reference), [])
+            matches = [image_id for image_id in same_stem if image_id.endswith(f"/{reference.removeprefix('./')}")]
+            # Such as the file's absolute path, or any path to an image that was imported under its stem.
+            if within := [i for i in same_stem if reference.endswith(f"/{i}") or i == image_stem(reference)]:
+                matches = matches or [max(within, key=len)]
             if not matches and "/" not in reference:  # A path names its folder, so a namesake elsewhere will not do.
                 matches = self._by_stem.get(reference, same_stem)
         if not matches and reference.isdecimal():
             matches = self._by_number.get(("coco" if naming == "any" else naming, int(reference)), [])
+        elif not matches and (number := published_number(reference)) and number[0] == "coco":
+            matches = list(self._ids & {str(number[1])})  # imported under its COCO number
         if len(matches) > 1:
             raise RegionfeatError(
                 f"image {reference} could be {' or '.join(matches[:3])}. Pass --images with the start of the ids meant"
@@ -45,10 +56,11 @@ class ImageFinder:
 
 def published_number(image_id: str) -> tuple[Naming, int] | None:
     """Whose twelve-digit number the file name ends in, and the number."""
-    match = _NUMBERED_STEM.fullmatch(stem := _stem(image_id))
+    match = _NUMBERED_STEM.fullmatch(stem := image_stem(image_id))
     return ("abstract" if stem.startswith("abstract") else "coco", int(match[1])) if match else None
 
 
-def _stem(path: str) -> str:
+def image_stem(path: str) -> str:
+    """The file's name without its extension."""
     name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] or name
+    return name.rpartition(".")[0] or name if name.lower().endswith(IMAGE_SUFFIXES) else name

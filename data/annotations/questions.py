@@ -1,5 +1,6 @@
 """What every reader gives."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -23,8 +24,10 @@ class Question(NamedTuple):
 
 
 def plain_text(value: object) -> str:
-    """An id or answer as text. A whole number that passed through a data frame comes as 42.0, and means 42."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    """An id or answer as text. After a data frame, 42 comes as 42.0 and a missing value as NaN."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
+    return "" if value is None else str(value).strip()
 
 
 class Split(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from regionfeat.data.annotations.questions import plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 from regionfeat.data.regions import Relation, SceneGraph, SceneObject
@@ -28,12 +29,12 @@ class _Draft:
 
     def add_object(self, key: object, record: dict[str, Any]) -> str:
         if name := _clean(record.get("name") or next(iter(record.get("names") or []), "")):
-            self.names.setdefault(str(key), name)
-        self.attributes[str(key)] |= dict.fromkeys(filter(None, map(_clean, record.get("attributes") or [])))
-        return str(key)
+            self.names.setdefault(plain_text(key), name)
+        self.attributes[plain_text(key)] |= dict.fromkeys(filter(None, map(_clean, record.get("attributes") or [])))
+        return plain_text(key)
 
     def add_relation(self, subject: object, predicate: str, target: object) -> None:
-        self.relations[str(subject), _clean(predicate), str(target)] = None
+        self.relations[plain_text(subject), _clean(predicate), plain_text(target)] = None
 
     def finish(self) -> SceneGraph:
         """Drops the known dirt: empty predicates, and relations that name an absent object."""
@@ -51,15 +52,17 @@ def read_scene_graphs(paths: Sequence[Path]) -> dict[str, SceneGraph]:
     """Graphs by Visual Genome id."""
     drafts: dict[str, _Draft] = defaultdict(_Draft)
     for path in paths:
+        if path.is_dir():
+            raise RegionfeatError(f"{path} is a folder; give --scene-graphs once for each of its files that holds them")
         document = read_json(path, _compact)
         gqa = isinstance(document, dict)
         entries: list[Any] = document if isinstance(document, list) else [document]
         for key, entry in document.items() if gqa else enumerate(entries, start=1):
             try:
                 if gqa:
-                    _add_gqa(drafts[str(key)], entry)
+                    _add_gqa(drafts[plain_text(key)], entry)
                 else:
-                    _add_visual_genome(drafts[str(entry.get("image_id") or entry["id"])], entry)
+                    _add_visual_genome(drafts[plain_text(entry.get("image_id") or entry["id"])], entry)
             except (AttributeError, KeyError, TypeError) as error:
                 raise RegionfeatError(f"{path}: entry {key} is not a scene graph of GQA or Visual Genome") from error
     graphs = {image: draft.finish() for image, draft in drafts.items()}

@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,21 +57,22 @@ def _read(path: Path) -> list[Question]:
 def _text(value: object, path: Path, line: int) -> str:
     if isinstance(value, dict | list):
         raise RegionfeatError(f"{path}, line {line}: expected text or a number, not {json.dumps(value)[:40]}")
-    return "" if value is None else plain_text(value)
+    return plain_text(value)
 
 
-def _column(heading: str) -> str:
-    name = "_".join(heading.lower().split())
-    return _SYNONYMS.get(name, name)
+@lru_cache
+def _columns(*headings: str) -> list[str]:
+    """A synonym counts only where the name itself is absent, so "image" wins over "image_id"."""
+    names = ["_".join(heading.lower().split()) for heading in headings]
+    return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
 
 
 def _json_rows(text: str, path: Path) -> Iterator[Row]:
     for line, content in enumerate(text.split("\n"), start=1):
         if content.strip():
             try:
-                # Synonyms first, so that "image" wins over "image_id".
-                fields = sorted(json.loads(content).items(), key=lambda field: field[0].lower() not in _SYNONYMS)
-                yield line, {_column(key): value for key, value in fields}
+                record = json.loads(content)
+                yield line, dict(zip(_columns(*record.keys()), record.values(), strict=True))
             except (json.JSONDecodeError, AttributeError) as error:
                 raise RegionfeatError(f"{path}, line {line}: expected one JSON object") from error
 
@@ -80,9 +81,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]] | None:
     """The header's line, its separator, and its columns. A title may stand above it."""
     for line, content in enumerate(itertools.islice(io.StringIO(text), _LINES_BEFORE_HEADER), start=1):
         for separator in _SEPARATORS:
-            columns = list(
-                map(_column, next(csv.reader([content[:4096]], delimiter=separator, skipinitialspace=True), []))
-            )
+            columns = _columns(*next(csv.reader([content[:4096]], delimiter=separator, skipinitialspace=True), []))
             if set(columns) >= _REQUIRED:
                 return line, separator, columns
     return None
@@ -104,7 +103,7 @@ def _spreadsheet_rows(text: str, path: Path) -> Iterator[Row]:
                 raise RegionfeatError(
                     f"{path}, line {line}: more cells than columns; quote text that holds {separator!r}"
                 )
-            if any(cell.strip() for cell in cells) and list(map(_column, cells)) != columns:
+            if any(cell.strip() for cell in cells) and _columns(*cells) != columns:
                 yield line, dict(zip(columns, cells, strict=False))
     except csv.Error as error:
         line = header_line + reader.line_num

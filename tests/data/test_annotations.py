@@ -104,6 +104,9 @@ STORED += ["abstract_v002_val2015_000000000042.png"]
         ("42.jpg", "any", "vg/42.jpg"),
         ("COCO_val2014_000000000042", "any", STORED[1]),
         ("c/x.png", "any", None),
+        ("./a/x.png", "any", "a/x.png"),
+        ("/home/me/a/x.png", "any", "a/x.png"),
+        ("42.left", "any", None),
         ("2", "coco", None),
         ("7", "any", STORED[2]),
         ("7", "file-names", None),
@@ -117,6 +120,12 @@ def test_references_find_their_image(reference, naming, expected):
 
 def test_coco_numbers_never_find_visual_genome_images():
     assert ImageFinder(["vg/42.jpg"]).find("42", "coco") is None
+
+
+@pytest.mark.parametrize("imported", ["42", "COCO_val2014_000000000042"])
+@pytest.mark.parametrize("reference", ["42", "val2014/COCO_val2014_000000000042.jpg"])
+def test_imported_images_are_found_by_number_and_by_path(imported, reference):
+    assert ImageFinder([imported, "420"]).find(reference, "coco") == imported
 
 
 def test_an_ambiguous_reference_is_cured_by_a_prefix():

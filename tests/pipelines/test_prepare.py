@@ -119,3 +119,24 @@ def test_a_dataset_moves_with_its_store_and_notices_change(prepare, tmp_path):
     shutil.rmtree(moved / "store")
     with pytest.raises(RegionfeatError, match="needs its store"):
         _ = regionfeat.open_dataset(moved / "dataset").store
+
+
+def test_tables_from_data_frames(prepare, out, tmp_path):
+    rows = [{"image_id": 9, "image": coco_name(0), "question": "Why?", "answer": a} for a in (2.0, float("nan"))]
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert prepare(source=tmp_path / "q.jsonl").exit_code == 0
+    assert regionfeat.open_dataset(out).examples()["answers"].to_pylist() == [["2"], []]
+    (tmp_path / "q.jsonl").write_text(json.dumps({**rows[0], "question": "what \ud83d"}))
+    assert "half of a character" in prepare(source=tmp_path / "q.jsonl").stderr
+
+
+def test_visual_genome_photos_that_are_cocos_are_excluded_once_and_for_all(cli, prepare, out, store, tmp_path):
+    prepare()
+    genome = make_store(tmp_path / "genome", [make_regions(f"{number}.jpg", 10 + number) for number in (1, 2)])
+    images = [{"image_id": 1.0, "coco_id": 2.0}, {"image_id": 2.0, "coco_id": None}]
+    entries = [{"id": n, "qas": [{"qa_id": n, "question": "Why?", "answer": "So."}]} for n in (1.0, 2.0)]
+    (tmp_path / "image_data.json").write_text(json.dumps(images))
+    (tmp_path / "qa.json").write_text(json.dumps(entries))
+    report = regionfeat.prepare_dataset(genome, tmp_path / "qa.json", tmp_path / "rest", parser="none", exclude=out)
+    assert (report.examples, report.excluded) == (1, 1)
+    assert "0 more are excluded" in prepare("--exclude", tmp_path / "rest").stdout

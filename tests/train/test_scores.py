@@ -10,7 +10,7 @@ from regionfeat.train.wups import Wups
 
 
 def score(prediction, references):
-    return answer_scores([prediction], pa.chunked_array([[references]]))[0]
+    return answer_scores([prediction], pa.chunked_array([[references]]), "vqa")[0]
 
 
 @pytest.mark.parametrize("matches", range(11))

@@ -16,7 +16,7 @@ from regionfeat.train.heads import HEADS
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Settings
 from regionfeat.train.training_data import TrainingData
-from tests.builders import coco_name, make_regions, make_store, write_cocoqa
+from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_vqa
 
 QUICK = {"width": 16, "epochs": 3}
 
@@ -65,7 +65,9 @@ def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(colours, run, tmp
         patch.setattr(Schedule, "rate", rate)
         with pytest.raises(KeyboardInterrupt):
             train(colours, tmp_path / "run")
+    assert not regionfeat.describe(tmp_path / "run")["finished"]
     train(colours, tmp_path / "run")
+    assert regionfeat.describe(tmp_path / "run")["finished"]
     assert same_weights(run, tmp_path / "run")
     assert [epoch["loss"] for epoch in read_metrics(run)] == [epoch["loss"] for epoch in read_metrics(tmp_path / "run")]
 
@@ -97,6 +99,29 @@ def test_the_best_checkpoint_is_the_one_evaluated(colours, tmp_path):
     report = regionfeat.train_head(colours / "train", "topdown", out, val=val, settings=QUICK)
     assert report.val_accuracy == max(epoch["val_accuracy"] for epoch in read_metrics(out))
     assert regionfeat.evaluate_run(out, val)["accuracy"] == report.val_accuracy
+
+
+def test_a_flat_score_uses_up_patience(colours, tmp_path):
+    assert train(colours, tmp_path / "run", epochs=6, learning_rate=0, decay="constant", patience=1).epochs == 2
+
+
+def test_the_spelling_of_the_answer_list_does_not_change_a_vqa_score(colours, tmp_path):
+    questions = write_vqa(tmp_path / "vqa", [(n, "How many?", ["2"] * 10) for n in range(20)])
+    regionfeat.prepare_dataset(colours / "store", questions, dataset := tmp_path / "dataset", parser="none")
+    (tmp_path / "answers.txt").write_text("Two.\n")
+    out = tmp_path / "run"
+    report = regionfeat.train_head(dataset, "topdown", out, answers=tmp_path / "answers.txt", settings=QUICK)
+    assert report.val_accuracy == regionfeat.evaluate_run(out, dataset)["accuracy"] == 100
+
+
+def test_validation_counts_only_balanced_gqa_questions(tmp_path):
+    store = make_store(tmp_path / "store", [make_regions(f"{n}.jpg", n) for n in range(4)])
+    records = {n: {"imageId": n, "question": "Is it?", "answer": "no", "isBalanced": n > 0} for n in range(4)}
+    (tmp_path / "val_all_questions.json").write_text(json.dumps(records))
+    regionfeat.prepare_dataset(store, tmp_path / "val_all_questions.json", tmp_path / "dataset", parser="none")
+    datasets = [regionfeat.open_dataset(tmp_path / "dataset")]
+    data = TrainingData.read(datasets, datasets, [], Settings())
+    assert (len(data.training), len(data.validation)) == (4, 3)
 
 
 def test_no_holdout_trains_on_everything(colours, run, tmp_path):
