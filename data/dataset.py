@@ -1,7 +1,7 @@
 """A prepared split: its tables, and reading them. It points at its store and holds no features."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -141,11 +141,22 @@ class Dataset:
                 f"have changed or left the store. {_PREPARE_AGAIN}"
             )
 
+    def damaged_files(self) -> Iterator[DamagedError]:
+        """Read every file, and yield the error of each that is damaged."""
+        paths = [
+            part_path(self.path, table, n) for table, count in self.manifest["parts"].items() for n in range(count)
+        ]
+        for path in paths + [self.path / _VECTORS] * bool(self.manifest["preparation"]["vectors"]):
+            try:
+                read_table(path)
+            except DamagedError as error:
+                yield error
+
     def _read(self, table: str, columns: Sequence[str]) -> pa.Table:
         parts = range(self.manifest["parts"][table])
         rows = pa.concat_tables(read_table(part_path(self.path, table, part), columns) for part in parts)
         if len(rows) != self.manifest["rows"][table]:
-            raise DamagedError(f"{self.path / table} has the wrong number of rows. {_PREPARE_AGAIN}")
+            raise DamagedError(self.path / table, "has the wrong number of rows", "prepare it again with --overwrite")
         return rows
 
 

@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the cure."""
 
+from pathlib import Path
+
 
 class RegionfeatError(Exception):
     """The base of every error that the command line shows as one line."""
@@ -11,6 +13,13 @@ class SettingError(RegionfeatError, ValueError):
 
 class DamagedError(RegionfeatError):
     """A file of a store, dataset or run is not what was written."""
+
+    def __init__(self, file: str | Path, problem: str, cure: str = "restore it from a copy") -> None:
+        super().__init__(file, problem, cure)
+        self.file, self.problem, self.cure = Path(file), problem, cure
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.problem}; {self.cure}"
 
 
 class UnreadableImageError(RegionfeatError):

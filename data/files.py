@@ -4,16 +4,19 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from regionfeat.data.errors import RegionfeatError
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 TEMPORARY_SUFFIX = ".regionfeat-partial"
+_SYNCING_THREADS = 16
 
 
 def as_paths(given: Paths) -> list[Path]:
@@ -42,6 +45,47 @@ def replacing(path: Path) -> Iterator[Path]:
         publish(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+class NewFiles:
+    """`replacing` for many files in and below one folder, which costs far fewer waits for the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sizes: dict[str, int] = {}  # filled in when the files get their names
+        self._temporaries: dict[str, Path] = {}
+
+    def create(self, name: str) -> Path:
+        """Where to write the file that will be called `name`."""
+        if "/" in name:
+            (self.folder / name).parent.mkdir(exist_ok=True)
+        self._temporaries[name] = temporary_path((self.folder / name).parent)
+        return self._temporaries[name]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        try:
+            if error is None:
+                with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
+                    list(pool.map(_sync, self._temporaries.values()))
+                for name, temporary in self._temporaries.items():
+                    self.sizes[name] = temporary.stat().st_size
+                    os.replace(temporary, self.folder / name)
+                for folder in {temporary.parent for temporary in self._temporaries.values()}:
+                    _sync(folder)
+        finally:
+            for temporary in self._temporaries.values():
+                temporary.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def read_text(path: Path) -> str:

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import TEMPORARY_SUFFIX, read_json, write_json
+from regionfeat.data.files import TEMPORARY_SUFFIX, read_json, remove, write_json
 from regionfeat.data.run import BEST, CURVES, LAST, METRICS, VOCABULARY
 
 MANIFEST = "manifest.json"
+DAMAGED = "damaged.json"
+RECEIPTS = ".parts"
+IMAGE_IDS = "image_ids.jsonl"
 _LOCK = ".lock"
 _FORMAT_PREFIX = "regionfeat-"
 
@@ -23,26 +26,27 @@ class Kind(NamedTuple):
     version: int
     made_by: str
     contents: tuple[str, ...]
+    manifest: str = MANIFEST
 
     def read_manifest(self, folder: Path) -> dict[str, Any]:
         found = kind_name(folder)
         if found != self.name:
-            what = f"is a {found}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
-            raise RegionfeatError(f"{folder} {what} a {self.name}; `regionfeat {self.made_by}` makes one")
-        manifest: dict[str, Any] = read_json(folder / MANIFEST)
+            what = f"is {_a(found)}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
+            raise RegionfeatError(f"{folder} {what} {_a(self.name)}; `regionfeat {self.made_by}` makes one")
+        manifest: dict[str, Any] = read_json(folder / self.manifest)
         if manifest["version"] > self.version:
             raise RegionfeatError(f"{folder} has format version {manifest['version']}; upgrade regionfeat to open it")
         return manifest
 
     def write_manifest(self, folder: Path, fields: dict[str, Any]) -> None:
-        write_json(folder / MANIFEST, {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields})
+        write_json(folder / self.manifest, {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields})
 
     @contextmanager
     def claim(self, folder: Path) -> Iterator[dict[str, Any] | None]:
         """Hold `folder` for writing. Yields the manifest that is already there, if any."""
         if not kind_name(folder) and folder.exists():
             if not folder.is_dir() or any(not _is_scratch(entry) for entry in folder.iterdir()):
-                raise RegionfeatError(f"{folder} exists and is not a {self.name}; choose a new or empty folder")
+                raise RegionfeatError(f"{folder} exists and is not {_a(self.name)}; choose a new or empty folder")
         elif folder.exists():
             self.read_manifest(folder)
         created = not folder.exists()
@@ -57,25 +61,29 @@ class Kind(NamedTuple):
                     shutil.rmtree(folder)
 
     def clear(self, folder: Path) -> None:
-        for path in (folder / name for name in self.contents):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        for name in self.contents:
+            remove(folder / name)
 
 
-STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet"))
+STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet", DAMAGED))
 DATASET = Kind("dataset", 1, "prepare", ("examples", "images", "vectors.parquet"))
 RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, CURVES, VOCABULARY))
+# Its manifest is hidden, because pyarrow and `datasets` take every other file in a folder for data.
+EXPORT = Kind("export", 1, "export", (RECEIPTS, IMAGE_IDS), ".regionfeat.json")
 
 
 def kind_name(folder: Path) -> str | None:
     """The name of the kind that `folder` is, or None if it is none of ours."""
-    if not (folder / MANIFEST).is_file():
+    path = next(filter(Path.is_file, (folder / EXPORT.manifest, folder / MANIFEST)), None)
+    if path is None:
         return None
-    manifest = read_json(folder / MANIFEST)
+    manifest = read_json(path)
     name = str(manifest.get("format")) if isinstance(manifest, dict) else ""
     return name.removeprefix(_FORMAT_PREFIX) if name.startswith(_FORMAT_PREFIX) else None
+
+
+def _a(name: str) -> str:
+    return f"an {name}" if name == EXPORT.name else f"a {name}"
 
 
 def _is_scratch(path: Path) -> bool:

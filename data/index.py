@@ -5,7 +5,7 @@ over the index and the job's driver later folds into it. So finished work counts
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,10 +31,14 @@ class Entry(NamedTuple):
     regions: int | None = None
     shard: str | None = None
     slot: int | None = None
+    offset: int | None = None
+    length: int | None = None
     checksum: int | None = None
     graph_source: str | None = None
     graph_shard: str | None = None
     graph_slot: int | None = None
+    graph_offset: int | None = None
+    graph_length: int | None = None
     graph_checksum: int | None = None
 
 
@@ -51,7 +55,7 @@ def read_index(store: Path) -> pa.Table:
     if (store / _INDEX).exists():
         index = read_table(store / _INDEX)
     elif any((store / SHARDS).glob("*.lmdb")):
-        raise DamagedError(f"{store / _INDEX} is missing; restore it from a copy")
+        raise DamagedError(store / _INDEX, "is missing")
     else:
         index = _SCHEMA.empty_table()
     if not journal:
@@ -75,6 +79,14 @@ def fold_journal(store: Path) -> None:
         write_table(store / _INDEX, read_index(store))
     for path in journal:
         path.unlink()
+
+
+def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
+    """Drop failed entries whose input is gone or mended. As for `fold_journal`, which must come first."""
+    index = read_index(store)
+    failures = (Entry(**fields) for fields in index.filter(pc.field("error").is_valid()).to_pylist())
+    if stale := [entry.id for entry in failures if is_stale(entry)]:
+        write_table(store / _INDEX, index.filter(~pc.field("id").isin(stale)))
 
 
 def _read_journal(store: Path) -> list[pa.Table]:

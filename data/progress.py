@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 class Progress:
     """Use in a `with` block, which takes the bar away at the end."""
 
-    def __init__(self, total: int, unit: str) -> None:
+    def __init__(self, total: int | None, unit: str) -> None:
         self._total, self._unit = total, unit
         self._bar = sys.stderr.isatty()
         self._started = self._shown = time.monotonic()
@@ -32,12 +32,14 @@ class Progress:
         if now - self._shown < (_BAR_SECONDS if self._bar else _LINE_SECONDS):
             return
         self._shown = now
-        text = f"{done:,} of {self._total:,} {self._unit}"
-        if rate := done / (now - self._started):
-            left = timedelta(seconds=round((self._total - done) / rate))
-            text += f", {rate:,.{2 if rate < 10 else 0}f} a second, {left} left"
+        total, rate = self._total, done / (now - self._started)
+        text = f"{done:,}{f' of {total:,}' if total else ''} {self._unit}"
+        if rate:
+            text += f", {rate:,.{2 if rate < 10 else 0}f} a second"
+        if rate and total:
+            text += f", {timedelta(seconds=round(max(total - done, 0) / rate))} left"
         if self._bar:
-            self._draw(f"[{'#' * (_BAR_WIDTH * done // self._total):.<{_BAR_WIDTH}}] {text}")
+            self._draw(f"[{'#' * (_BAR_WIDTH * min(done, total) // total):.<{_BAR_WIDTH}}] {text}" if total else text)
         else:
             _log.info("%s", text)
 

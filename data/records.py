@@ -2,10 +2,21 @@
 
 import json
 import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Labels, Regions, Relation, SceneGraph, SceneObject
+from regionfeat.data.regions import (
+    OPTIONAL_COLUMNS,
+    GraphSource,
+    GraphToCome,
+    Labels,
+    Regions,
+    Relation,
+    SceneGraph,
+    SceneObject,
+)
 
 # Width, height, regions, feature width, bytes per feature, a bit per optional column. 32 bytes keep arrays aligned.
 _HEADER = struct.Struct("<6I8x")
@@ -19,10 +30,10 @@ def encode_regions(regions: Regions) -> bytes:
             columns.append(column.astype(dtype))
     features = regions.features.astype(regions.features.dtype.newbyteorder("<"), copy=False)
     header = _HEADER.pack(regions.width, regions.height, *features.shape, features.itemsize, present)
-    return b"".join([header, *(column.tobytes() for column in columns), features.tobytes()])
+    return b"".join([header, *(column.tobytes() for column in columns), np.ascontiguousarray(features).data])
 
 
-def decode_regions(record: bytearray, image_id: str, labels: Labels, scene_graph: SceneGraph | None) -> Regions:
+def decode_regions(record: bytearray, image_id: str, labels: Labels, scene_graph: GraphToCome) -> Regions:
     """The arrays are views of `record`."""
     width, height, count, feature_width, itemsize, present = _HEADER.unpack_from(record)
     boxes = np.ndarray((count, 4), "<f4", record, _HEADER.size)
@@ -41,6 +52,12 @@ def encode_scene_graph(graph: SceneGraph) -> bytes:
 
 
 def decode_scene_graph(record: bytes | bytearray) -> SceneGraph:
-    fields = json.loads(record)
-    objects = tuple(SceneObject(row, name, tuple(attributes)) for row, name, attributes in fields["objects"])
-    return SceneGraph(fields["source"], objects, tuple(map(Relation._make, fields["relations"])))
+    return scene_graph_from(**json.loads(record))
+
+
+def scene_graph_from(
+    source: GraphSource, objects: Iterable[Sequence[Any]], relations: Iterable[Sequence[Any]]
+) -> SceneGraph:
+    """From lists of plain values, each in its record's order."""
+    things = tuple(SceneObject(row, name, tuple(attributes)) for row, name, attributes in objects)
+    return SceneGraph(source, things, tuple(map(Relation._make, relations)))

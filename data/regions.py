@@ -1,5 +1,6 @@
 """What is known about one image: its regions, and a scene graph over the same rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -44,6 +45,22 @@ class SceneGraph(NamedTuple):
     relations: tuple[Relation, ...]
 
 
+GraphToCome = SceneGraph | Callable[[], SceneGraph] | None
+
+
+class _DecodedOnUse:
+    """A field for a scene graph. Decoding one takes longer than reading the features, which is all that most want."""
+
+    def __get__(self, regions: object, owner: type) -> SceneGraph | None:
+        fields = getattr(regions, "__dict__", {})  # `dataclass` asks with None, for the default
+        if callable(fields.get("scene_graph")):
+            fields["scene_graph"] = fields["scene_graph"]()
+        return fields.get("scene_graph")
+
+    def __set__(self, regions: object, graph: GraphToCome) -> None:
+        vars(regions)["scene_graph"] = graph
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Regions:
     """The N regions of one image. Row i of every field describes the same region.
@@ -63,7 +80,7 @@ class Regions:
     attribute_ids: NDArray[np.int32] | None = None  # (N,)
     attribute_scores: NDArray[np.float32] | None = None  # (N,)
     labels: Labels = NO_LABELS
-    scene_graph: SceneGraph | None = None
+    scene_graph: _DecodedOnUse = _DecodedOnUse()
 
     def __post_init__(self) -> None:
         count = len(self.features)
@@ -95,8 +112,16 @@ class Regions:
         """The scene graph's edges, best first."""
         return self.scene_graph.relations if self.scene_graph else ()
 
+    def best_rows(self, most: int | None) -> slice | NDArray[np.intp]:
+        """The rows of the `most` highest scores, in their own order. With no scores, the first so many."""
+        if most is None or most >= len(self) or self.scores is None:
+            return slice(most)
+        return np.sort(np.argsort(-self.scores, kind="stable")[:most])
+
     def _names(self, ids: NDArray[np.int32] | None, names: tuple[str, ...]) -> list[str]:
-        return [""] * len(self) if ids is None else [names[index] for index in ids.tolist()]
+        if ids is None:
+            return [""] * len(self)
+        return [names[index] if names else str(index) for index in ids.tolist()]  # An import may lack the names.
 
 
 # The order is part of the store format.

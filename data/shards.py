@@ -1,13 +1,18 @@
 """Sealed LMDB files of checksummed records.
 
-A shard never changes once it has its name, and the name ends in its size in bytes. LMDB itself notices neither a
-truncated file (reading one kills the process) nor a flipped bit, so every read checks the size and the checksum.
+A shard never changes once it has its name, and the name ends in its size in bytes. LMDB notices neither a truncated
+file nor a flipped bit, and since it maps the file, either can kill the process. So where each record lies is noted
+when the shard is sealed, and records are then read with plain file reads, and checked.
 """
 
 import os
-import threading
-from collections import OrderedDict
+import resource
+import struct
+import weakref
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import lmdb
 import xxhash
@@ -16,12 +21,25 @@ from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import publish, temporary_path
 
 _LARGEST_SHARD = 1 << 37  # address space only: the file grows as it is written
-_MOST_OPEN_SHARDS = 128  # each takes a file descriptor, and macOS allows 256
+_MOST_OPEN_SHARDS = min(256, abs(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4 or 256)
+_CURE = "run `regionfeat verify` on the store"
+
+# LMDB 0.9's layout on 64-bit machines, from its mdb.c.
+_PAGE = struct.Struct("<10xHH2x")  # flags, and where the offsets of its nodes end
+_META = struct.Struct("<128xQ8xQ")  # the root page, and the transaction
+_NODE = struct.Struct("<IHH")  # the value's length or a branch's child, flags, and the key's length
+_BRANCH_PAGE = _VALUE_ON_OWN_PAGES = 1
 
 
-def _key(slot: int) -> bytes:
-    """Records are keyed by number, since an image id can be longer than LMDB's longest key."""
-    return slot.to_bytes(4, "big")
+class Place(NamedTuple):
+    """Where a record's bytes lie in its shard."""
+
+    offset: int
+    length: int
+
+
+def checksum_of(record: bytes | bytearray) -> int:
+    return xxhash.xxh3_64_intdigest(record)
 
 
 class ShardWriter:
@@ -35,22 +53,42 @@ class ShardWriter:
         )
 
     def add(self, record: bytes) -> tuple[int, int]:
-        """Return the record's slot and checksum."""
-        slot, self._slots = self._slots, self._slots + 1
+        """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
         try:
             with self._environment.begin(write=True) as transaction:
-                transaction.put(_key(slot), record, append=True)
+                transaction.put(self._slots.to_bytes(4, "big"), record, append=True)
         except lmdb.Error as error:
             raise RegionfeatError(f"cannot write to {self._temporary.parent} ({error}); is the disk full?") from error
-        return slot, xxhash.xxh3_64_intdigest(record)
+        self._slots += 1
+        return self._slots - 1, checksum_of(record)
 
-    def close(self) -> str:
-        """Return the name that `seal` will give the shard."""
+    def close(self) -> tuple[str, list[Place]]:
+        """Return the name that `seal` will give the shard, and each slot's place."""
+        page_size = self._environment.stat()["psize"]
         self._environment.close()
-        return f"{self._temporary.stem}-{self._temporary.stat().st_size}.lmdb"
+        with self._temporary.open("rb", buffering=0) as file:
+            metas = (_META.unpack(os.pread(file.fileno(), _META.size, page * page_size)) for page in (0, 1))
+            root, _ = max(metas, key=lambda meta: meta[1])
+            places = list(_places(file, root, page_size)) if self._slots else []
+        return f"{self._temporary.stem}-{self._temporary.stat().st_size}.lmdb", places
 
     def seal(self, name: str) -> None:
         publish(self._temporary, self._temporary.with_name(name))
+
+
+def _places(file: BinaryIO, number: int, page_size: int) -> Iterator[Place]:
+    """Those of the values under one page of LMDB's tree, in the order of their keys."""
+    page = os.pread(file.fileno(), page_size, number * page_size)
+    page_flags, end = _PAGE.unpack_from(page)
+    for (node,) in struct.iter_unpack("<H", page[_PAGE.size : end]):
+        length_or_child, flags, key_length = _NODE.unpack_from(page, node)
+        value = node + _NODE.size + key_length
+        if page_flags & _BRANCH_PAGE:
+            yield from _places(file, length_or_child, page_size)
+        elif flags & _VALUE_ON_OWN_PAGES:
+            yield Place(int.from_bytes(page[value : value + 8], "little") * page_size + _PAGE.size, length_or_child)
+        else:
+            yield Place(number * page_size + value, length_or_child)
 
 
 def is_whole(path: Path) -> bool:
@@ -58,39 +96,37 @@ def is_whole(path: Path) -> bool:
     return path.exists() and path.stat().st_size == _sealed_size(path.name)
 
 
-def read_record(path: str, slot: int, checksum: int) -> bytearray:
+class _OpenShard:
+    """Closes its file once neither the cache nor a reading thread holds it."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor, self.sealed_size = os.open(path, os.O_RDONLY), _sealed_size(path)
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+_open = lru_cache(_MOST_OPEN_SHARDS)(_OpenShard)
+
+
+def read_record(path: str, offset: int, length: int, checksum: int) -> bytearray:
     """A private copy of one record."""
+    record = bytearray(length)
     try:
-        status = os.stat(path)
+        shard = _open(path)
+        status = os.fstat(shard.descriptor)
+        if not status.st_nlink:  # deleted or replaced since it was opened
+            _open.cache_clear()
+            status = os.fstat((shard := _open(path)).descriptor)
+        os.preadv(shard.descriptor, (record,), offset)
     except FileNotFoundError:
-        raise DamagedError(f"shard {path} is missing; run `regionfeat extract` again to redo its images") from None
-    if status.st_size != _sealed_size(path):
-        raise DamagedError(f"shard {path} is truncated; run `regionfeat extract` again to redo its images")
-    try:
-        with _lock, _environment(path, status).begin(buffers=True) as transaction:
-            record = bytearray(transaction.get(_key(slot), b""))
-    except lmdb.Error as error:
-        raise DamagedError(f"shard {path} cannot be read ({error})") from error
-    if xxhash.xxh3_64_intdigest(record) != checksum:
-        raise DamagedError(f"shard {path} is damaged: a record fails its checksum. Delete it, and extract again")
+        raise DamagedError(path, "is missing", _CURE) from None
+    except OSError as error:
+        raise DamagedError(path, f"cannot be read ({error.strerror})", _CURE) from error
+    if status.st_size != shard.sealed_size:
+        raise DamagedError(path, "is truncated, or has grown", _CURE)
+    if checksum_of(record) != checksum:
+        raise DamagedError(path, "has a record that fails its checksum", _CURE)
     return record
 
 
 def _sealed_size(path: str) -> int:
     return int(path.rpartition("-")[2].removesuffix(".lmdb"))
-
-
-# LMDB refuses to open a file twice in one process, so all stores share these handles. A forked child keeps using them.
-_open_shards: OrderedDict[tuple[int, int], lmdb.Environment] = OrderedDict()
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def _environment(path: str, status: os.stat_result) -> lmdb.Environment:
-    inode = (status.st_dev, status.st_ino)
-    if inode not in _open_shards:
-        if len(_open_shards) >= _MOST_OPEN_SHARDS:
-            _open_shards.popitem(last=False)[1].close()
-        _open_shards[inode] = lmdb.open(path, subdir=False, readonly=True, lock=False)
-    _open_shards.move_to_end(inode)
-    return _open_shards[inode]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from regionfeat.data.files import digest
 from regionfeat.data.folders import STORE
-from regionfeat.data.index import SHARDS, read_index
+from regionfeat.data.index import SHARDS, Entry, read_index
 from regionfeat.data.records import decode_regions, decode_scene_graph
 from regionfeat.data.regions import Labels, Regions, SceneGraph
 from regionfeat.data.shards import read_record
@@ -31,13 +31,12 @@ class _Locations:
     def __init__(self, store: Path, index: pa.Table, prefix: str) -> None:
         shards = index[f"{prefix}shard"].combine_chunks().dictionary_encode()
         self.paths = [os.path.join(store, SHARDS, name) for name in shards.dictionary.to_pylist()]
-        self.shards, self.slots, self.checksums = (
-            column.fill_null(0).to_numpy()
-            for column in (shards.indices, index[f"{prefix}slot"], index[f"{prefix}checksum"])
-        )
+        columns = (shards.indices, *(index[prefix + name] for name in ("offset", "length", "checksum")))
+        self.shards, self.offsets, self.lengths, self.checksums = (column.fill_null(0).to_numpy() for column in columns)
 
     def read(self, row: int) -> bytearray:
-        return read_record(self.paths[self.shards[row]], self.slots.item(row), self.checksums.item(row))
+        path = self.paths[self.shards.item(row)]
+        return read_record(path, self.offsets.item(row), self.lengths.item(row), self.checksums.item(row))
 
 
 class Store(Mapping[str, Regions]):
@@ -66,9 +65,9 @@ class Store(Mapping[str, Regions]):
         return {image_id: row for row, image_id in enumerate(self.index["id"].to_pylist())}
 
     def __getitem__(self, image_id: str) -> Regions:
-        return decode_regions(
-            self._regions.read(self._rows[image_id]), image_id, self.labels, self.scene_graph(image_id)
-        )
+        row = self._rows[image_id]
+        graph = partial(decode_scene_graph, self._graphs.read(row)) if self._has_graph[row] else None
+        return decode_regions(self._regions.read(row), image_id, self.labels, graph)
 
     def __contains__(self, image_id: object) -> bool:
         return image_id in self._rows
@@ -82,14 +81,19 @@ class Store(Mapping[str, Regions]):
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r}, {len(self):,} images)"
 
-    def features(self, image_id: str) -> NDArray[np.floating[Any]]:
-        """An image's features alone, (N, D), which is quicker than its whole record."""
-        return decode_regions(self._regions.read(self._rows[image_id]), image_id, self.labels, None).features
+    def features(self, image_id: str, most: int | None = None) -> NDArray[np.floating[Any]]:
+        """An image's features alone, (N, D), which is quicker than its whole record. See `Regions.best_rows`."""
+        regions = decode_regions(self._regions.read(self._rows[image_id]), image_id, self.labels, None)
+        return regions.features[regions.best_rows(most)]
 
     def scene_graph(self, image_id: str) -> SceneGraph | None:
         """An image's scene graph, without reading its features."""
         row = self._rows[image_id]
         return decode_scene_graph(self._graphs.read(row)) if self._has_graph[row] else None
+
+    def entry(self, image_id: str) -> Entry:
+        """The image's row of the index."""
+        return Entry(**self.index.slice(self._rows[image_id], 1).to_pylist()[0])
 
     def source_bytes(self, image_id: str) -> int:
         """The size of the file that the image came from."""

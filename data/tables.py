@@ -25,4 +25,4 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             return file.read(columns)
     except (OSError, pa.ArrowException) as error:
-        raise DamagedError(f"{path} is missing or damaged ({error}); restore it from a copy") from error
+        raise DamagedError(path, f"is missing or damaged ({error})") from error

@@ -14,7 +14,6 @@ ENGINES = ("tuned", "detectron2")
 PRECISIONS = ("auto", "fp32")
 FEATURE_DTYPES = ("float16", "float32")
 SIZES = range(32, 2001)
-SHARD_SIZE = 1000
 
 
 class SelectionRule(NamedTuple):

@@ -71,6 +71,14 @@ def find_weights(name_or_path: str) -> Weights:
     return Weights(source, VISUAL_GENOME, checkpoint, Labels(objects, attributes))
 
 
+def read_labels(folder: Path) -> Labels:
+    """The label names in a folder of the user's. There need be no attributes."""
+    objects, attributes = (folder / name for name in _VOCABULARY_SHA256)
+    if not objects.is_file():
+        raise RegionfeatError(f"{folder} is not a folder that holds {objects.name}")
+    return Labels(_read_vocabulary(objects), _read_vocabulary(attributes) if attributes.exists() else ())
+
+
 def _checkpoint_in(path: Path) -> Path:
     if not path.is_dir():
         return path

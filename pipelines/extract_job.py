@@ -21,7 +21,7 @@ class ExtractJob(Job[Extractor, list[ImageFile]]):
         return Extractor.from_recipe(self.recipe, self.precision)
 
     def work(self, model: Extractor, unit: list[ImageFile]) -> Generator[int, None, None]:
-        with StoreWriter(self.store) as writer:
+        with StoreWriter(self.store, len(unit)) as writer:
             for image, (_, outcome) in zip(unit, model.outcomes(image.path for image in unit), strict=True):
                 source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
                 if isinstance(outcome, Regions):

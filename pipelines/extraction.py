@@ -6,16 +6,17 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
-from regionfeat.data.index import SHARDS, fold_journal
+from regionfeat.data.index import fold_journal
 from regionfeat.data.progress import Progress
-from regionfeat.data.shards import is_whole
 from regionfeat.data.store import Failure, Store
+from regionfeat.data.verification import lost_images
 from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import SHARD_SIZE, ExtractionSettings
+from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.extract.sources import ImageFile, describe_file, find_images, printable
 
 _log = logging.getLogger(__name__)
@@ -88,9 +89,9 @@ def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) ->
 
 
 def _still_to_do(images: list[ImageFile], store: Store) -> list[ImageFile]:
-    whole = {name for name in store.index["shard"].unique().to_pylist() if is_whole(store.path / SHARDS / name)}
-    columns = (store.index[name].to_pylist() for name in ("id", "source", "source_bytes", "source_mtime_ns", "shard"))
-    stored = {row[0]: ImageFile(*row[:4]) for row in zip(*columns, strict=True) if row[4] in whole}
+    lost = lost_images(store)
+    columns = (store.index[name].to_pylist() for name in ("id", "source", "source_bytes", "source_mtime_ns"))
+    stored = {row[0]: ImageFile(*row) for row in zip(*columns, strict=True) if row[0] not in lost}
     known = [(image, stored[image.id]) for image in images if image.id in stored]
     moved = _looks_moved([(image, old) for image, old in known if printable(image.path) != old.path])
     changed = [image for image, old in known if _has_changed(image, old, moved)]

@@ -65,7 +65,7 @@ class _Ticket(NamedTuple):
             file.seek(self.start)
             pickled = file.read(self.size)
         if hashlib.sha256(pickled).digest() != self.sha256:
-            raise DamagedError(f"{self.path} changed while the job was running; run the same command again")
+            raise DamagedError(self.path, "changed while the job was running", "run the same command again")
         return pickle.loads(pickled)
 
 

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from regionfeat.data.comparison import compare_stores as compare_stores
     from regionfeat.data.dataset import open_dataset as open_dataset
     from regionfeat.data.description import describe as describe
     from regionfeat.data.errors import RegionfeatError as RegionfeatError
@@ -15,8 +16,11 @@ if TYPE_CHECKING:
     from regionfeat.data.regions import Relation as Relation
     from regionfeat.data.store import Store as Store
     from regionfeat.data.store import open_store as open_store
+    from regionfeat.data.verification import verify as verify
+    from regionfeat.pipelines.exporting import export as export
     from regionfeat.pipelines.extraction import extract_images as extract_images
     from regionfeat.pipelines.extractor import Extractor as Extractor
+    from regionfeat.pipelines.importing import import_features as import_features
     from regionfeat.pipelines.preparation import prepare_dataset as prepare_dataset
     from regionfeat.train.collate import collate as collate
     from regionfeat.train.evaluation import evaluate_run as evaluate_run
@@ -30,13 +34,17 @@ _HOMES = {
     "Store": "data.store",
     "UnreadableImageError": "data.errors",
     "collate": "train.collate",
+    "compare_stores": "data.comparison",
     "describe": "data.description",
     "evaluate_run": "train.evaluation",
+    "export": "pipelines.exporting",
     "extract_images": "pipelines.extraction",
+    "import_features": "pipelines.importing",
     "open_dataset": "data.dataset",
     "open_store": "data.store",
     "prepare_dataset": "pipelines.preparation",
     "train_head": "train.training",
+    "verify": "data.verification",
 }
 __all__ = list(_HOMES)
 

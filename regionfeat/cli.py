@@ -8,7 +8,11 @@ from regionfeat.commands import checks, learning, stores
 from regionfeat.commands.options import PATH, device_option
 from regionfeat.console import WITHIN_A_COMMAND, Commands
 
-_COMMANDS = [stores.extract, learning.prepare, learning.train, learning.evaluate, checks.inspect]
+_COMMANDS = [
+    *(stores.extract, stores.import_, stores.export),
+    *(learning.prepare, learning.train, learning.evaluate),
+    *(checks.inspect, checks.verify, checks.compare),
+]
 
 
 @click.group(

@@ -43,7 +43,7 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
                     weights[key] = file.get_tensor(key)
         model.load_state_dict(weights)
     except (SafetensorError, RuntimeError) as error:
-        raise DamagedError(f"{path} is damaged ({str(error).splitlines()[0]}); restore it, or train again") from error
+        raise DamagedError(path, f"is damaged ({str(error).splitlines()[0]})", "restore it, or train again") from error
     if optimizer:
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
     return notes

@@ -6,7 +6,8 @@ import click
 
 import regionfeat
 from regionfeat.commands.options import PATH, json_option
-from regionfeat.console import show
+from regionfeat.console import FAILED, show
+from regionfeat.data.defaults import COMPARED_IMAGES
 
 
 @click.command()
@@ -15,3 +16,33 @@ from regionfeat.console import show
 def inspect(path: Path, as_json: bool) -> None:
     """Say what a store, dataset or run holds."""
     show(regionfeat.describe(path), as_json)
+
+
+@click.command()
+@click.argument("path", type=PATH, metavar="STORE|DATASET")
+@click.pass_context
+def verify(ctx: click.Context, /, path: Path) -> None:
+    """Read every record, and name each damaged file."""
+    report = regionfeat.verify(path)
+    for damage in report.damage:
+        lost = f": {len(damage.images):,} images, such as {damage.images[0]}" if damage.images else ""
+        click.echo(f"Damaged: {damage.file} {damage.problem}{lost}")
+    if not report.damage:
+        click.echo(f"{path}: all {report.images:,} images are intact")
+        return
+    again = "`extract` or `import` again to redo just those images" if report.images else "`prepare` with --overwrite"
+    click.echo(f"Restore the files from a copy, or run the same {again}.", err=True)
+    ctx.exit(FAILED)
+
+
+@click.command()
+@click.argument("first", type=PATH, metavar="STORE")
+@click.argument("second", type=PATH, metavar="STORE")
+@click.option("--sample", default=COMPARED_IMAGES, help="The most images to compare; 0 is all.")
+@json_option
+def compare(first: Path, second: Path, sample: int, as_json: bool) -> None:
+    """Say whether two stores hold the same regions and features."""
+    facts = regionfeat.compare_stores(first, second, sample=sample)
+    show(facts if as_json else {name: value for name, value in facts.items() if name != "verdict"}, as_json)
+    if not as_json:
+        click.echo(f"\n{click.wrap_text(facts['verdict'])}")

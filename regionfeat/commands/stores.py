@@ -1,4 +1,4 @@
-"""Commands that fill a store."""
+"""Commands that fill a store, or write it out."""
 
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,12 @@ import click
 import regionfeat
 from regionfeat.commands.options import PATH, device_option, overwrite_option
 from regionfeat.console import PARTLY_DONE, shortened
+from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.extract import settings as extraction
 
 _EXTRACTION = extraction.ExtractionSettings()
+
+_shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 
 
 @click.command()
@@ -40,7 +43,7 @@ _EXTRACTION = extraction.ExtractionSettings()
     "--dtype", default=_EXTRACTION.dtype, type=click.Choice(extraction.FEATURE_DTYPES), help="How features are stored."
 )
 @device_option
-@click.option("--shard-size", default=extraction.SHARD_SIZE, help="The most images in one shard.")
+@_shard_size
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
 @overwrite_option
 @click.pass_context
@@ -50,9 +53,55 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
     IMAGES are folders, image files, or .txt files with a path on each line.
     """
     report = regionfeat.extract_images(images, out, **options)
-    for line in shortened([f"{failure.id}: {failure.reason}" for failure in report.failed]):
+    failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
+    others = {"already stored": report.already_stored, "failed": len(failed), "not images": report.skipped}
+    _account(ctx, f"{out}: {report.extracted:,} extracted", others, failed)
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILES_OR_FOLDER...")
+@click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
+@click.option(
+    "--source",
+    metavar="NAME",
+    help="What to call these features. Stores with one name are interchangeable.  [default: the files' names]",
+)
+@click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
+@_shard_size
+@overwrite_option
+@click.pass_context
+def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Make a store from TSV, HDF5, npz, mmf LMDB or Parquet features."""
+    report = regionfeat.import_features(files, out, **options)
+    others = {"already stored": report.already_stored, "repeated": report.repeated, "failed": len(report.failed)}
+    _account(ctx, f"{out}: {report.imported:,} imported", others, [failure.reason for failure in report.failed])
+
+
+@click.command()
+@click.argument("source", type=PATH, metavar="STORE|DATASET")
+@click.option(
+    "--format",
+    required=True,
+    metavar="NAME",
+    help="parquet, webdataset, tsv, lxmert-tsv, hdf5, npz, mmf-lmdb or scene-graphs.",
+)
+@click.option("--out", required=True, type=PATH, metavar="FOLDER", help="The folder to write or finish.")
+@click.option(
+    "--layout", metavar="NAME", help="hdf5: fixed or adaptive. npz: plain, openvqa, openvqa-gqa or captioning."
+)
+@click.option("--renumber", is_flag=True, help="Number the images from 0, where the format cannot hold their ids.")
+@click.option("--features/--no-features", default=True, help="parquet and webdataset can leave the features out.")
+@_shard_size
+@overwrite_option
+def export(source: Path, format: str, out: Path, **options: Any) -> None:
+    """Write a store or a dataset in another tool's format."""
+    report = regionfeat.export(source, format, out, **options)
+    already = f", {report.already_written:,} of them already written" if report.already_written else ""
+    click.echo(f"{out}: {report.rows:,} {report.unit} as {format}{already}")
+
+
+def _account(ctx: click.Context, done: str, others: dict[str, int], failed: list[str]) -> None:
+    for line in shortened(failed):
         click.echo(f"Failed: {line}", err=True)
-    others = {"already stored": report.already_stored, "failed": len(report.failed), "not images": report.skipped}
-    counts = [f"{report.extracted:,} extracted", *(f"{count:,} {what}" for what, count in others.items() if count)]
-    click.echo(f"{out}: {', '.join(counts)}")
-    ctx.exit(PARTLY_DONE if report.failed else 0)
+    click.echo(", ".join([done, *(f"{count:,} {what}" for what, count in others.items() if count)]))
+    ctx.exit(PARTLY_DONE if failed else 0)

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import os
 import pickle
@@ -14,6 +15,7 @@ import regionfeat
 from regionfeat.data import shards
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.records import encode_regions
 from regionfeat.data.regions import Regions
 from regionfeat.data.store_writer import StoreWriter
 from tests.builders import LABELS, add_to_store, assert_same_regions, make_regions, make_store
@@ -57,12 +59,22 @@ def test_changing_a_record_in_memory_leaves_the_store_alone(path, records):
     assert_same_regions(store["photos/0.jpg"], records[0])
 
 
-def test_shards_are_plain_lmdb_files(path):
-    entries = 0
-    for shard in (path / "shards").iterdir():
-        with lmdb.open(str(shard), subdir=False, readonly=True, lock=False) as environment:
-            entries += environment.stat()["entries"]
-    assert entries == 2 * 7
+def test_lmdb_finds_the_same_records_as_the_index(tmp_path):
+    records = [make_regions(f"{n:04}", n, count=1 + n % 9, width=8 + 300 * (n % 3)) for n in range(400)]
+    store = regionfeat.open_store(make_store(tmp_path / "store", records))
+    [shard] = (store.path / "shards").iterdir()
+    with lmdb.open(str(shard), subdir=False, readonly=True, lock=False) as environment, environment.begin() as reader:
+        assert environment.stat()["depth"] > 1
+        for entry, regions in zip(store.index.to_pylist(), records, strict=True):
+            assert reader.get(entry["slot"].to_bytes(4, "big")) == encode_regions(regions)
+            assert_same_regions(store[regions.id], regions)
+
+
+def test_the_best_regions_of_unsorted_rows(tmp_path):
+    regions = dataclasses.replace(make_regions("x", count=4), scores=np.array([0.1, 0.5, 0.2, 0.9], np.float32))
+    store = regionfeat.open_store(make_store(tmp_path / "store", [regions]))
+    np.testing.assert_array_equal(store.features("x", 2), regions.features[[1, 3]])
+    assert_same_regions(pickle.loads(pickle.dumps(store["x"])), regions)
 
 
 def test_misaligned_fields_are_refused(records):
@@ -124,7 +136,7 @@ def test_a_later_format_is_refused(path):
 
 
 def test_hard_linked_copies_and_threads_share_few_handles(path, records, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "_MOST_OPEN_SHARDS", 2)
+    monkeypatch.setattr(shards, "_open", functools.lru_cache(2)(shards._OpenShard))
     shutil.copytree(path, tmp_path / "copy", copy_function=os.link)
     stores = [regionfeat.open_store(folder) for folder in (path, tmp_path / "copy")]
     with ThreadPoolExecutor(4) as pool:

@@ -1,0 +1,101 @@
+"""Import, export and random reads of 36 x 2048 features, each beside the plain way of doing it."""
+
+import argparse
+import base64
+import csv
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import regionfeat
+from benchmarks import synthetic
+from benchmarks.measuring import machine, time_command
+
+_PLAIN_IMAGES = 2000  # The plain forms hold everything in memory.
+_FORMATS = ("parquet", "webdataset", "lxmert-tsv", "hdf5", "npz", "mmf-lmdb", "scene-graphs")
+
+
+def seconds(function: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
+def plain_tsv_loop(paths: list[Path]) -> None:
+    """Decodes, and stores nothing."""
+    csv.field_size_limit(1 << 30)
+    for path in paths:
+        with path.open(newline="") as file:
+            for row in csv.reader(file, delimiter="\t"):
+                for column, dtype in ((3, "i8"), (4, "f4"), (5, "i8"), (6, "f4"), (8, "f4"), (9, "f4")):
+                    np.frombuffer(base64.b64decode(row[column]), dtype).reshape(int(row[7]), -1)
+
+
+def plain_parquet_seconds(store: regionfeat.Store, path: Path) -> float:
+    """pyarrow's time to write features and boxes that are already a table in memory."""
+    records = [store[image_id] for image_id in list(store)[:_PLAIN_IMAGES]]
+    columns = {}
+    for name in ("features", "boxes"):
+        array = np.stack([getattr(regions, name) for regions in records])
+        columns[name] = pa.FixedSizeListArray.from_arrays(array.reshape(-1), array[0].size)
+    return seconds(lambda: pq.write_table(pa.table(columns), path))
+
+
+def random_reads(store: regionfeat.Store, folder: Path) -> str:
+    image_ids = list(store)[:_PLAIN_IMAGES]
+    folder.mkdir()
+    for image_id in image_ids:
+        np.savez(folder / image_id, features=store[image_id].features, boxes=store[image_id].boxes)
+    order = random.Random(0).choices(image_ids, k=5000)
+
+    def from_npz(image_id: str) -> object:
+        with np.load(f"{folder}/{image_id}.npz") as file:
+            return file["features"]
+
+    plain, ours = (
+        min(seconds(lambda read=read: all(read(image_id) is not None for image_id in order)) for _ in range(3)) / 5000
+        for read in (from_npz, lambda image_id: store[image_id].features)
+    )
+    return f"Random reads: {1e6 * ours:.0f} us, against {1e6 * plain:.0f} us from npz files: {plain / ours:.1f}x"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=2000)
+    parser.add_argument("--formats", nargs="+", default=_FORMATS)
+    options = parser.parse_args()
+    print(f"{machine()}\n{options.images:,} images, float16 in the store; whole commands")
+    with tempfile.TemporaryDirectory() as name:
+        path, out, back = (
+            synthetic.write_store(Path(name, "store"), options.images),
+            Path(name, "out"),
+            Path(name, "in"),
+        )
+        for format in options.formats:
+            times = {"export": time_command("export", path, "--format", format, "--out", out)}
+            if format not in ("webdataset", "scene-graphs"):
+                times["import"] = time_command("import", out, "--out", back)
+                shutil.rmtree(back)
+            print(format, *(f"| {what} {t.seconds:.1f} s, {t.peak_megabytes:.0f} MB" for what, t in times.items()))
+            if format == "lxmert-tsv":
+                plain = seconds(lambda: plain_tsv_loop(sorted(out.glob("*.tsv"))))
+                print(f"  csv and base64: {plain:.1f} s; import is {plain / times['import'].seconds:.1f}x as fast")
+            if format == "parquet":
+                plain = plain_parquet_seconds(regionfeat.open_store(path), out / "plain")
+                plain *= max(1, options.images / _PLAIN_IMAGES)
+                print(f"  pyarrow: {plain:.1f} s; export takes {times['export'].seconds / plain:.2f}x as long")
+            shutil.rmtree(out)
+        verified = time_command("verify", path)
+        print(f"verify {verified.seconds:.1f} s, {verified.peak_megabytes:.0f} MB")
+        print(random_reads(regionfeat.open_store(path), Path(name, "npz")))
+
+
+if __name__ == "__main__":
+    main()

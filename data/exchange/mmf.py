@@ -1,0 +1,130 @@
+"""mmf's LMDB: a pickled dict for each image, and a pickled list of their keys."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import lmdb.verify
+import numpy as np
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.exchange.naming import UnfitIdError, stems
+from regionfeat.data.exchange.pickles import dump_portably, load_plain
+from regionfeat.data.exchange.reading import Row, attempt
+from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
+from regionfeat.data.files import NewFiles
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.store import Store
+
+_KEYS = b"keys"
+_LARGEST_DATABASE = 1 << 41
+_PER_TRANSACTION = 100  # images: LMDB holds a transaction's writes in memory, and what was read stays mapped
+
+
+class MmfWriter(OneFileWriter):
+    file_name = "features.lmdb"
+    patterns = (file_name,)
+    one_worker = True
+
+    def names(self, image_ids: Sequence[str]) -> list[str]:
+        names = stems(image_ids)
+        taken = set(names)
+        for name in names:  # mmf first looks for the number after the last underscore.
+            number = name.rpartition("_")[2]
+            if name.encode() == _KEYS or (number.isdecimal() and str(int(number)) in taken - {name}):
+                raise UnfitIdError(f"mmf would find another record when asked for {name}")
+        return names
+
+    def begin(self, draft: Path, store: Store) -> None:
+        with _writing(draft):
+            pass
+
+    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+        pairs = zip(part.names, records, strict=True)
+        for _ in range(0, len(part.names), _PER_TRANSACTION):
+            with _writing(self.draft(files.folder)) as transaction:
+                for _, (name, regions) in zip(range(_PER_TRANSACTION), pairs, strict=False):
+                    transaction.put(name.encode(), dump_portably(_record(name, regions), protocol=3))
+
+    def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
+        with _writing(draft) as transaction:
+            transaction.put(_KEYS, dump_portably([name.encode() for name in names], protocol=3))
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[lmdb.Transaction]:
+    try:
+        options: dict[str, Any] = {"lock": False, "map_size": _LARGEST_DATABASE, "lib_version": 0}
+        with lmdb.open(str(folder), **options) as environment, environment.begin(write=True) as transaction:
+            yield transaction
+    except lmdb.Error as error:
+        raise RegionfeatError(f"cannot write to {folder} ({error}); is the disk full?") from error
+
+
+def _record(name: str, regions: Regions) -> dict[str, Any]:
+    return {
+        "feature_path": name,
+        "features": regions.features.astype(np.float32, copy=False),
+        "image_height": regions.height,
+        "image_width": regions.width,
+        "num_boxes": len(regions),
+        "objects": None if regions.object_ids is None else regions.object_ids.astype(np.int64),
+        "cls_prob": None,  # A store keeps only the best class's probability.
+        "bbox": regions.boxes,
+        **optional_arrays(regions),
+    }
+
+
+def read(path: Path) -> Iterator[Row]:
+    _require_sound(path)
+    with _reading(path) as transaction:
+        listed = transaction.get(_KEYS)
+    if listed is None:
+        raise RegionfeatError("it has no list of keys, so it is not in mmf's layout")
+    keys = [key if isinstance(key, bytes) else key.encode() for key in load_plain(bytes(listed))]
+    for start in range(0, len(keys), _PER_TRANSACTION):
+        with _reading(path) as transaction:
+            for key in keys[start : start + _PER_TRANSACTION]:
+                name = key.decode(errors="replace")
+                yield attempt(f"key {name}", name, partial(_fields, transaction.get(key)))
+
+
+def _require_sound(path: Path) -> None:
+    """LMDB would kill the process on reading a file that is cut short or whose tree is damaged."""
+    problems = lmdb.verify.verify(str(path), subdir=path.is_dir())
+    if not problems:
+        with _opened(path) as environment:
+            size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+        problems = ["its end is missing"] * ((path / "data.mdb" if path.is_dir() else path).stat().st_size < size)
+    if problems:
+        raise RegionfeatError(f"it is cut short or damaged ({problems[0]}); download it again")
+
+
+def _opened(path: Path) -> lmdb.Environment:
+    return lmdb.open(str(path), subdir=path.is_dir(), readonly=True, lock=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[lmdb.Transaction]:
+    with _opened(path) as environment, environment.begin() as transaction:
+        yield transaction
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if value is None:
+        raise KeyError("record")
+    record = load_plain(value)
+    fields = {name: record.get(name) for name in OPTIONAL_COLUMNS}
+    fields["object_ids"], chances = record.get("objects"), record.get("cls_prob")
+    if np.ndim(chances) == 2:  # Of 1,601 classes the first is the background, and `objects` counts it too.
+        chances = np.asarray(chances)[:, int(np.shape(chances)[1] == 1601) :]
+        fields["object_scores"] = chances.max(axis=1)
+        if fields["object_ids"] is None or chances.shape != np.shape(record["cls_prob"]):
+            fields["object_ids"] = chances.argmax(axis=1)
+    elif np.ndim(chances) == 1:
+        fields["object_scores"] = chances
+    sizes = {"width": record.get("image_width"), "height": record.get("image_height")}
+    return {**fields, "features": record["features"], "boxes": record["bbox"], **sizes}

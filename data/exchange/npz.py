@@ -1,0 +1,107 @@
+"""One file an image: our own plain layout, openvqa's two, and ImageCaptioning.pytorch's three folders."""
+
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from regionfeat.data.exchange.naming import stems, trailing_numbers
+from regionfeat.data.exchange.pickles import load_plain
+from regionfeat.data.exchange.reading import Row, attempt, first_of
+from regionfeat.data.exchange.writing import Part, Writer, optional_arrays
+from regionfeat.data.files import NewFiles
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+
+_LARGEST_ARRAY = 1 << 28
+# bottom-up-attention.pytorch's names.
+_SYNONYMS = {
+    "object_ids": "objects_id",
+    "object_scores": "objects_conf",
+    "attribute_ids": "attrs_id",
+    "attribute_scores": "attrs_conf",
+}
+
+
+class NpzWriter(Writer):
+    layouts = ("plain", "openvqa", "openvqa-gqa", "captioning")
+    patterns = ("*.npz", "features_att", "features_fc", "features_box")
+
+    def names(self, image_ids: Sequence[str]) -> list[str]:
+        if self.layout == "captioning":
+            return trailing_numbers(image_ids)
+        if self.layout == "openvqa":  # Its loader takes the number after the last underscore for the id.
+            pairs = zip(stems(image_ids), trailing_numbers(image_ids), strict=True)
+            return [stem if re.fullmatch(r"(.*_)?[0-9]+", stem) else number for stem, number in pairs]
+        return stems(image_ids)
+
+    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+        for name, regions in zip(part.names, records, strict=True):
+            for file_name, content in self._files(name, regions).items():
+                with files.create(file_name).open("wb") as file:
+                    if isinstance(content, dict):
+                        np.savez(file, **content, **optional_arrays(regions))
+                    else:
+                        np.save(file, content)
+
+    def _files(self, name: str, regions: Regions) -> dict[str, Any]:
+        boxes, sizes = regions.boxes, {"width": regions.width, "height": regions.height}
+        if self.layout == "plain":
+            return {f"{name}.npz": {"id": regions.id, "features": regions.features, "boxes": boxes, **sizes}}
+        features = regions.features.astype(np.float32, copy=False)
+        if self.layout == "openvqa":
+            sizes = {"image_w": regions.width, "image_h": regions.height, "num_bbox": len(regions)}
+            return {f"{name}.jpg.npz": {"x": features.T, "bbox": boxes, **sizes}}
+        if self.layout == "openvqa-gqa":
+            return {f"{name}.npz": {"x": features, "bbox": boxes, **sizes}}
+        return {
+            f"features_att/{name}.npz": {"feat": features, **sizes},
+            f"features_fc/{name}.npy": features.mean(axis=0),
+            f"features_box/{name}.npy": boxes,
+        }
+
+
+def read(path: Path) -> Iterator[Row]:
+    record: dict[str, Any] = {}
+    row = attempt("", re.sub(r"(?i)(\.jpg)?\.npz$", "", path.name), partial(_fields, path, record))
+    yield row._replace(id=str(record["id"])) if "id" in record and isinstance(row.outcome, Regions) else row
+
+
+def _fields(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """Leaves the file's contents in `record`."""
+    with zipfile.ZipFile(path) as archive:
+        record |= {member.filename.removesuffix(".npy"): _array(archive, member) for member in archive.infolist()}
+    record |= {**record.get("info", {}), **record}
+    features, boxes = first_of(record, "features", "x", "feat", "z"), first_of(record, "boxes", "bbox")
+    if features is None:
+        raise KeyError("features, x, feat or z")
+    if boxes is None:
+        beside = path.absolute().parent.with_name(f"{path.absolute().parent.name.removesuffix('_att')}_box")
+        if not (beside / f"{path.stem}.npy").exists():
+            raise KeyError(f"boxes, and there is no {beside.name}/{path.stem}.npy")
+        boxes = np.load(beside / f"{path.stem}.npy")
+    # openvqa's files for VQA are (D, N), which only their names tell where D is N.
+    if "x" in record and features.shape[-1] == len(boxes):
+        features = features.T if len(features) != len(boxes) or path.name.endswith(".jpg.npz") else features
+    return {
+        "features": features,
+        "boxes": boxes,
+        "width": first_of(record, "width", "image_w"),
+        "height": first_of(record, "height", "image_h"),
+        **{name: first_of(record, name, _SYNONYMS.get(name, name)) for name in OPTIONAL_COLUMNS},
+    }
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
+    """As `numpy.load`, but an object array goes through our own unpickler."""
+    if member.file_size > _LARGEST_ARRAY:
+        raise ValueError(f"its {member.filename} is over the limit of {_LARGEST_ARRAY >> 20} MB")
+    with archive.open(member) as file:
+        version = np.lib.format.read_magic(file)
+        if version == (1, 0) and np.lib.format.read_array_header_1_0(file)[2].hasobject:
+            return load_plain(file.read())
+        file.seek(0)
+        return np.lib.format.read_array(file)

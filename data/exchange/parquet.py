@@ -1,0 +1,110 @@
+"""Parquet with typed columns: a row for each image, or for each of a dataset's questions. It loses nothing."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.exchange.origin import Origin
+from regionfeat.data.exchange.reading import Row, attempt
+from regionfeat.data.exchange.writing import Part, Writer, described
+from regionfeat.data.files import NewFiles
+from regionfeat.data.records import scene_graph_from
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, Relation, SceneObject
+from regionfeat.data.store import Store
+
+_GROUP_ROWS = 64  # about 10 MB, so that readers can stream
+_MATRICES = ("boxes", "features")
+_ORIGIN = b"regionfeat"
+
+_NAMES = pa.list_(pa.string())
+_OBJECT = pa.struct({"row": pa.int32(), "name": pa.string(), "attributes": _NAMES})
+_RELATION = pa.struct({"subject": pa.int32(), "predicate": pa.string(), "object": pa.int32(), "score": pa.float64()})
+_DESCRIPTION = pa.schema(
+    {
+        "width": pa.int32(),
+        "height": pa.int32(),
+        **{name: pa.list_(pa.from_numpy_dtype(dtype)) for name, dtype in OPTIONAL_COLUMNS.items()},
+        "objects": _NAMES,
+        "attributes": _NAMES,
+        "scene_graph": pa.struct(
+            {"source": pa.string(), "objects": pa.list_(_OBJECT), "relations": pa.list_(_RELATION)}
+        ),
+    }
+)
+
+
+class ParquetWriter(Writer):
+    patterns = ("part-*.parquet",)
+    lacks = None
+    takes_questions = True
+
+    def __init__(self, store: Store, layout: str | None, features: bool) -> None:
+        super().__init__(store, layout, features)
+        self._metadata = {_ORIGIN: json.dumps(Origin.of(store)._asdict())}
+
+    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+        groups = self._groups(part, iter(records))
+        first = next(groups)
+        # Dictionaries, statistics and compression would take most of the time, and do little for features.
+        options = {"use_dictionary": False, "compression": "none", "write_statistics": first.column_names[:1]}
+        path = files.create(f"part-{part.number:05}.parquet")
+        with pq.ParquetWriter(path, first.schema, write_page_checksum=True, **options) as writer:
+            for group in itertools.chain([first], groups):
+                writer.write_table(group)
+
+    def _groups(self, part: Part, records: Iterator[Regions]) -> Iterator[pa.Table]:
+        keys = pa.table({"id": part.names}) if part.questions is None else part.questions
+        for start in range(0, len(keys), _GROUP_ROWS):
+            group = list(itertools.islice(records, _GROUP_ROWS))
+            tables = keys.slice(start, _GROUP_ROWS), pa.Table.from_pylist(list(map(described, group)), _DESCRIPTION)
+            columns = {name: table[name] for table in tables for name in table.column_names}
+            for name in _MATRICES if self.features else ["boxes"]:
+                columns[name] = _matrices([getattr(regions, name) for regions in group])
+            yield pa.table(columns, metadata=self._metadata)
+
+
+def _matrices(arrays: list[NDArray[Any]]) -> pa.ListArray:
+    rows = pa.FixedSizeListArray.from_arrays(np.concatenate(arrays).reshape(-1), arrays[0].shape[1])
+    return pa.ListArray.from_arrays(np.cumsum([0, *map(len, arrays)], dtype=np.int32), rows)
+
+
+def read_origin(path: Path) -> Origin | None:
+    try:
+        return Origin.from_json(json.loads(pq.read_schema(path).metadata[_ORIGIN]))
+    except (OSError, KeyError, TypeError, ValueError):  # another tool's file, or one whose damage `read` will report
+        return None
+
+
+def read(path: Path) -> Iterator[Row]:
+    with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20) as file:
+        present = file.schema_arrow.names
+        key = "image" if "hyperedges" in present else "id"
+        if absent := [name for name in (key, "width", "height", *_MATRICES) if name not in present]:
+            raise RegionfeatError(f"it has no column {absent[0]}")
+        small = [name for name in (key, "width", "height", "scene_graph", *OPTIONAL_COLUMNS) if name in present]
+        numbers = itertools.count()
+        for group in range(file.num_row_groups):  # one at a time, or pyarrow keeps all that it has read
+            for batch in file.iter_batches(_GROUP_ROWS, [group], [*small, *_MATRICES]):
+                for row, fields in enumerate(batch.select(small).to_pylist()):
+                    image_id = None if fields[key] is None else str(fields[key])
+                    yield attempt(f"row {next(numbers)}", image_id, partial(_fields, fields, batch, row))
+
+
+def _fields(fields: dict[str, Any], batch: pa.RecordBatch, row: int) -> dict[str, Any]:
+    for name in _MATRICES:
+        rows = batch[name][row].values
+        fields[name] = rows.flatten().to_numpy(zero_copy_only=False).reshape(len(rows), -1)
+    if graph := fields.get("scene_graph"):
+        objects = ([thing[name] for name in SceneObject._fields] for thing in graph["objects"])
+        relations = ([relation[name] for name in Relation._fields] for relation in graph["relations"])
+        fields["scene_graph"] = scene_graph_from(graph["source"], objects, relations)
+    return fields

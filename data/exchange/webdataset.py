@@ -1,0 +1,37 @@
+"""WebDataset's tar shards. A sample's key is its number, since a dot in a key would split it; its id is in its JSON."""
+
+import io
+import json
+import tarfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regionfeat.data.exchange.writing import Part, Writer, described
+from regionfeat.data.files import NewFiles
+from regionfeat.data.regions import Regions
+
+
+class WebDatasetWriter(Writer):
+    patterns = ("part-*.tar",)
+    lacks = None
+    takes_questions = True
+
+    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+        keys = [{"id": name} for name in part.names] if part.questions is None else part.questions.to_pylist()
+        with tarfile.open(files.create(f"part-{part.number:05}.tar"), "w") as archive:
+            for number, (fields, regions) in enumerate(zip(keys, records, strict=True), start=part.first_row):
+                members = {"json": json.dumps(fields | described(regions)).encode(), "boxes.npy": _npy(regions.boxes)}
+                if self.features:
+                    members["features.npy"] = _npy(regions.features)
+                for suffix, content in members.items():
+                    header = tarfile.TarInfo(f"{number:09}.{suffix}")
+                    header.size = len(content)
+                    archive.addfile(header, io.BytesIO(content))
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
