@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +39,16 @@ def plain_tsv_loop(paths: list[Path]) -> None:
                     np.frombuffer(base64.b64decode(row[column]), dtype).reshape(int(row[7]), -1)
 
 
-def plain_parquet_seconds(store: regionfeat.Store, path: Path) -> float:
-    """pyarrow's time to write features and boxes that are already a table in memory."""
+def plain_parquet_seconds(store: regionfeat.Store, path: Path) -> list[float]:
+    """pyarrow's time for features and boxes that are already in memory: by default, and at its quickest."""
     records = [store[image_id] for image_id in list(store)[:_PLAIN_IMAGES]]
     columns = {}
     for name in ("features", "boxes"):
         array = np.stack([getattr(regions, name) for regions in records])
         columns[name] = pa.FixedSizeListArray.from_arrays(array.reshape(-1), array[0].size)
-    return seconds(lambda: pq.write_table(pa.table(columns), path))
+    quickest = {"use_dictionary": False, "compression": "none", "write_statistics": False, "row_group_size": 64}
+    writes = (partial(pq.write_table, pa.table(columns), path, **options) for options in ({}, quickest))
+    return [seconds(write) * len(store) / len(records) for write in writes]
 
 
 def random_reads(store: regionfeat.Store, folder: Path) -> str:
@@ -87,13 +90,12 @@ def main() -> None:
             if format == "lxmert-tsv":
                 plain = seconds(lambda: plain_tsv_loop(sorted(out.glob("*.tsv"))))
                 print(f"  csv and base64: {plain:.1f} s; import is {plain / times['import'].seconds:.1f}x as fast")
-            if format == "parquet":
-                plain = plain_parquet_seconds(regionfeat.open_store(path), out / "plain")
-                plain *= max(1, options.images / _PLAIN_IMAGES)
-                print(f"  pyarrow: {plain:.1f} s; export takes {times['export'].seconds / plain:.2f}x as long")
             shutil.rmtree(out)
         verified = time_command("verify", path)
         print(f"verify {verified.seconds:.1f} s, {verified.peak_megabytes:.0f} MB")
+        # Last, because a command's peak memory counts that of the process which starts it.
+        usual, quickest = plain_parquet_seconds(regionfeat.open_store(path), Path(name, "plain"))
+        print(f"pyarrow alone writes Parquet in {usual:.1f} s by default, and {quickest:.1f} s at its quickest")
         print(random_reads(regionfeat.open_store(path), Path(name, "npz")))
 
 

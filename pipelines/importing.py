@@ -6,6 +6,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
 from regionfeat.data.index import Entry, fold_journal, forget_failures
+from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_regions
 from regionfeat.data.regions import NO_LABELS, Labels, Regions
@@ -140,10 +142,12 @@ class _Import:
     def run(self, files: list[FeatureFile]) -> ImportReport:
         failures: list[tuple[Entry, str]] = []
         with StoreWriter(self._store.path, self._shard_size) as writer, Progress(None, "rows") as progress:
-            for done, (entry, row) in enumerate(_rows(files)):
-                if problem := self._take(entry, row, writer):
-                    failures.append((entry, f"{row.place}: {problem}"))
-                progress.update(done)
+            rows = ((entry, row._replace(outcome=_fitted(row.outcome, self._store))) for entry, row in _rows(files))
+            with closing(look_ahead(lambda pair: self._take(*pair, writer), rows, threads=1)) as taken:
+                for done, ((entry, row), problem) in enumerate(taken):
+                    if problem.result():
+                        failures.append((entry, f"{row.place}: {problem.result()}"))
+                    progress.update(done)
         self._record(failures, files)
         if self._counts["guessed"]:
             count = f"{self._counts['guessed']:,}"
@@ -157,8 +161,6 @@ class _Import:
         """Store a row, or say what is wrong with it."""
         if isinstance(row.outcome, str):
             return row.outcome
-        if problem := _misfit(row.outcome, self._store):
-            return problem
         is_stored = entry.id in self._store and entry.id not in self._lost
         if entry.id in self._checksums or is_stored:
             checksum = checksum_of(encode_regions(row.outcome))
@@ -168,7 +170,7 @@ class _Import:
                 return None
             if entry.id in self._checksums or not self._has_changed(entry):
                 return "its values differ from those that came before"
-        self._checksums[entry.id] = writer.add(entry, _with_graph(row.outcome, self._store.labels))
+        self._checksums[entry.id] = writer.add(entry, row.outcome)
         self._counts["imported"] += 1
         self._counts["guessed"] += row.size_is_guessed
         self._counts["unnamed"] += row.outcome.object_ids is not None and not self._store.labels.objects
@@ -195,18 +197,17 @@ class _Import:
                     writer.add_failure(entry, printable(reason))
 
 
-def _misfit(regions: Regions, store: Store) -> str | None:
+def _fitted(regions: Regions | str, store: Store) -> Regions | str:
+    """The regions with a scene graph if they have labels, or else why they cannot go in this store."""
+    if isinstance(regions, str):
+        return regions
     width, dtype = regions.features.shape[1], regions.features.dtype.name
     if (width, dtype) != (store.feature_width, store.manifest["dtype"]):
         return f"its features are {width} wide in {dtype}, not {store.feature_width} in {store.manifest['dtype']}"
     for ids, names in zip((regions.object_ids, regions.attribute_ids), store.labels, strict=True):
         if ids is not None and names and ids.max() >= len(names):
             return f"it has the label {ids.max()}, but there are only {len(names):,} names"
-    return None
-
-
-def _with_graph(regions: Regions, labels: Labels) -> Regions:
     if regions.object_ids is None or regions.scene_graph:
         return regions
-    named = dataclasses.replace(regions, labels=labels)
+    named = dataclasses.replace(regions, labels=store.labels)
     return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, VISUAL_GENOME.graph_confidence))

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import Part, Writer, described
 from regionfeat.data.files import NewFiles
+from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.records import scene_graph_from
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, Relation, SceneObject
 from regionfeat.data.store import Store
@@ -57,9 +59,12 @@ class ParquetWriter(Writer):
         # Dictionaries, statistics and compression would take most of the time, and do little for features.
         options = {"use_dictionary": False, "compression": "none", "write_statistics": first.column_names[:1]}
         path = files.create(f"part-{part.number:05}.parquet")
-        with pq.ParquetWriter(path, first.schema, write_page_checksum=True, **options) as writer:
-            for group in itertools.chain([first], groups):
-                writer.write_table(group)
+        with (
+            pq.ParquetWriter(path, first.schema, write_page_checksum=True, **options) as writer,
+            closing(look_ahead(writer.write_table, itertools.chain([first], groups), threads=1)) as writes,
+        ):
+            for _, written in writes:
+                written.result()
 
     def _groups(self, part: Part, records: Iterator[Regions]) -> Iterator[pa.Table]:
         keys = pa.table({"id": part.names}) if part.questions is None else part.questions
