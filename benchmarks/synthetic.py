@@ -24,24 +24,24 @@ def write_store(path: Path, images: int, width: int = 2048) -> Path:
     fields = {"weights": "none", "precision": "fp32", "dtype": "float16", "feature_width": width}
     STORE.write_manifest(path, {"fingerprint": {"detector": "synthetic"}, "labels": LABELS._asdict(), **fields})
     fold_journal(path)
-    patterns = [_regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
+    patterns = [regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
     for start in range(0, images, 1000):
         with StoreWriter(path) as writer:
             for number in range(start, min(start + 1000, images)):
-                regions = patterns[number % _PATTERNS]
-                regions.features[0, :2] = divmod(number, 1000)  # or they would count as copies of one photo
-                writer.add(Entry(f"{number:012}.jpg", "", 0, 0), regions)
+                record = patterns[number % _PATTERNS]
+                record.features[0, :2] = divmod(number, 1000)  # or they would count as copies of one photo
+                writer.add(Entry(f"{number:012}.jpg", "", 0, 0), record)
     fold_journal(path)
     return path
 
 
-def _regions(random: np.random.Generator, width: int) -> Regions:
+def regions(random: np.random.Generator, width: int) -> Regions:
     features = random.normal(size=(36, width)).clip(0).astype(np.float16)
     boxes = np.sort(random.random((36, 2, 2), np.float32) * 480, axis=1).reshape(36, 4)
     scores = np.linspace(0.9, 0.2, 36, dtype=np.float32)
     objects, attributes = (random.integers(len(names), size=36, dtype=np.int32) for names in LABELS)
-    regions = Regions("", 480, 480, features, boxes, scores, objects, scores, attributes, scores / 2, LABELS)
-    return Regions(**{**vars(regions), "scene_graph": geometric_scene_graph(regions, 0.2)})
+    record = Regions("", 480, 480, features, boxes, scores, objects, scores, attributes, scores / 2, LABELS)
+    return Regions(**{**vars(record), "scene_graph": geometric_scene_graph(record, 0.2)})
 
 
 def write_questions(path: Path, images: int, count: int, texts: list[str] | None = None) -> Path:

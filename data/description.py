@@ -30,6 +30,8 @@ def _store(folder: Path) -> dict[str, Any]:
     shards = list((folder / SHARDS).glob("*.lmdb"))
     return {
         "images": len(store),
+        "finished": manifest.get("finished", True),
+        **({"parts": manifest["parts"]} if manifest.get("parts") else {}),
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
         **{name: manifest[name] for name in ("feature_width", "dtype", "precision", "weights")},
         "scene_graphs": sorted(store.index["graph_source"].drop_null().unique().to_pylist()),

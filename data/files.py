@@ -83,7 +83,7 @@ class NewFiles:
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        shutil.rmtree(path, ignore_errors=path.suffix == TEMPORARY_SUFFIX)  # A stopped job's worker may linger there.
     else:
         path.unlink(missing_ok=True)
 

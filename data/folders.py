@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import TEMPORARY_SUFFIX, read_json, remove, write_json
+from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.files import TEMPORARY_SUFFIX, digest, read_json, remove, write_json
 from regionfeat.data.run import BEST, CURVES, LAST, METRICS, VOCABULARY
 
 MANIFEST = "manifest.json"
@@ -34,12 +34,15 @@ class Kind(NamedTuple):
             what = f"is {_a(found)}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
             raise RegionfeatError(f"{folder} {what} {_a(self.name)}; `regionfeat {self.made_by}` makes one")
         manifest: dict[str, Any] = read_json(folder / self.manifest)
-        if manifest["version"] > self.version:
-            raise RegionfeatError(f"{folder} has format version {manifest['version']}; upgrade regionfeat to open it")
+        if isinstance(version := manifest.get("version"), int) and version > self.version:
+            raise RegionfeatError(f"{folder} has format version {version}; upgrade regionfeat to open it")
+        if self is STORE and manifest.pop("checksum", None) != digest(manifest):  # It holds the label names.
+            raise DamagedError(folder / self.manifest, "fails its checksum")
         return manifest
 
     def write_manifest(self, folder: Path, fields: dict[str, Any]) -> None:
-        write_json(folder / self.manifest, {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields})
+        manifest = {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields}
+        write_json(folder / self.manifest, manifest | ({"checksum": digest(manifest)} if self is STORE else {}))
 
     @contextmanager
     def claim(self, folder: Path) -> Iterator[dict[str, Any] | None]:
@@ -52,8 +55,8 @@ class Kind(NamedTuple):
         created = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder):
-            for leftover in folder.rglob(f"*{TEMPORARY_SUFFIX}"):
-                leftover.unlink()
+            for leftover in list(folder.rglob(f"*{TEMPORARY_SUFFIX}")):
+                remove(leftover)
             try:
                 yield self.read_manifest(folder) if kind_name(folder) else None
             finally:

@@ -1,4 +1,4 @@
-"""Which device a job runs on. Extraction and training share the rule, so it takes torch's answers as arguments."""
+"""Which device and cores a job runs on. Extraction and training share the rules, so they load no torch."""
 
 import glob
 import os
@@ -10,7 +10,7 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 def choose_device(requested: str | None, cuda_devices: int) -> str:
     """The requested device, or else a GPU if there is one. `cuda_devices` is how many torch can use."""
     if requested in (None, "auto"):
-        if not cuda_devices and _has_nvidia_gpu():
+        if not cuda_devices and nvidia_gpus():
             raise RegionfeatError(
                 "this machine has an NVIDIA GPU, but torch cannot use it. "
                 "Install a CUDA build of torch that suits the driver, or pass --device cpu"
@@ -24,7 +24,20 @@ def choose_device(requested: str | None, cuda_devices: int) -> str:
     return match[0]
 
 
-def _has_nvidia_gpu() -> bool:
+def nvidia_gpus() -> int:
+    """How many this process may open, whether or not torch can use them."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
     # A cluster's scheduler leaves the device files of other jobs' GPUs in place, and denies access to them.
-    return not hidden and any(os.access(path, os.R_OK | os.W_OK) for path in glob.glob("/dev/nvidia[0-9]*"))
+    return 0 if hidden else sum(os.access(path, os.R_OK | os.W_OK) for path in glob.glob("/dev/nvidia[0-9]*"))
+
+
+def requested_threads() -> int | None:
+    text = os.environ.get("OMP_NUM_THREADS", "")
+    return int(text) or None if text.isdecimal() else None
+
+
+def share_of_cores(workers: int, confined_apart: bool = False) -> int:
+    """Threads for one of so many workers on this machine. A cluster may have given each its own cores already."""
+    everything = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else everything
+    return max(1, min(allowed, (everything if confined_apart else allowed) // workers))

@@ -5,6 +5,7 @@ over the index and the job's driver later folds into it. So finished work counts
 """
 
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -60,14 +61,21 @@ def read_index(store: Path) -> pa.Table:
         index = _SCHEMA.empty_table()
     if not journal:
         return index
-    newer = pa.concat_tables(journal)
+    newer = pa.concat_tables(reversed(journal))
+    ids = newer["id"].combine_chunks()
+    newer = newer.take(pc.index_in(ids.unique(), ids))  # An image may have been done twice.
     superseded = pc.is_in(index["id"], value_set=newer["id"].combine_chunks())
     return pa.concat_tables([index.filter(pc.invert(superseded)), newer]).sort_by("id")
 
 
+def journaled_ids(store: Path) -> set[str]:
+    """The images that have been stored or have failed since the journal was last folded."""
+    return {image_id for table in _read_journal(store) for image_id in table["id"].to_pylist()}
+
+
 def write_journal(store: Path, entries: Sequence[Entry]) -> None:
     """Record entries. Those that name a shard count from the moment that it is sealed."""
-    write_table(store / _JOURNAL / f"{secrets.token_hex(8)}.parquet", table_of(entries, _SCHEMA))
+    write_table(store / _JOURNAL / f"{time.time_ns():020}-{secrets.token_hex(4)}.parquet", table_of(entries, _SCHEMA))
 
 
 def fold_journal(store: Path) -> None:
@@ -91,7 +99,7 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
 
 def _read_journal(store: Path) -> list[pa.Table]:
     tables = []
-    for path in (store / _JOURNAL).glob("*.parquet"):
+    for path in sorted((store / _JOURNAL).glob("*.parquet")):
         try:
             table = read_table(path)
         except DamagedError:

@@ -10,9 +10,10 @@ import resource
 import struct
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import lmdb
 import xxhash
@@ -48,17 +49,21 @@ class ShardWriter:
     def __init__(self, folder: Path) -> None:
         self._temporary = temporary_path(folder)
         self._slots = 0
-        self._environment = lmdb.open(
-            str(self._temporary), subdir=False, lock=False, map_size=_LARGEST_SHARD, sync=False, lib_version=0
-        )
+        options: dict[str, Any] = {"subdir": False, "lock": False, "sync": False, "lib_version": 0}
+        with self._writing():
+            self._environment = lmdb.open(str(self._temporary), map_size=_LARGEST_SHARD, **options)
 
-    def add(self, record: bytes) -> tuple[int, int]:
-        """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            with self._environment.begin(write=True) as transaction:
-                transaction.put(self._slots.to_bytes(4, "big"), record, append=True)
+            yield
         except lmdb.Error as error:
             raise RegionfeatError(f"cannot write to {self._temporary.parent} ({error}); is the disk full?") from error
+
+    def add(self, record: bytes | bytearray) -> tuple[int, int]:
+        """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
+        with self._writing(), self._environment.begin(write=True) as transaction:
+            transaction.put(self._slots.to_bytes(4, "big"), record, append=True)
         self._slots += 1
         return self._slots - 1, checksum_of(record)
 
@@ -74,6 +79,10 @@ class ShardWriter:
 
     def seal(self, name: str) -> None:
         publish(self._temporary, self._temporary.with_name(name))
+
+    def discard(self) -> None:
+        """Free the space of a shard that was not sealed."""
+        self._temporary.unlink(missing_ok=True)
 
 
 def _places(file: BinaryIO, number: int, page_size: int) -> Iterator[Place]:

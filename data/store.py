@@ -52,10 +52,10 @@ class Store(Mapping[str, Regions]):
         self.feature_width: int = self.manifest["feature_width"]
         self.fingerprint = digest(self.manifest["fingerprint"])
 
-        index = read_index(self.path)
+        self.entries = index = read_index(self.path)  # with those that failed
         failed = index.filter(index["error"].is_valid())
         self.failed = list(map(Failure, failed["id"].to_pylist(), failed["error"].to_pylist()))
-        self.index = index.filter(index["error"].is_null())
+        self.index = index.filter(index["error"].is_null()) if self.failed else index
         self._regions = _Locations(self.path, self.index, "")
         self._graphs = _Locations(self.path, self.index, "graph_")
         self._has_graph = self.index["graph_shard"].is_valid().to_numpy()
@@ -65,9 +65,8 @@ class Store(Mapping[str, Regions]):
         return {image_id: row for row, image_id in enumerate(self.index["id"].to_pylist())}
 
     def __getitem__(self, image_id: str) -> Regions:
-        row = self._rows[image_id]
-        graph = partial(decode_scene_graph, self._graphs.read(row)) if self._has_graph[row] else None
-        return decode_regions(self._regions.read(row), image_id, self.labels, graph)
+        regions, graph = self.records(image_id)
+        return decode_regions(regions, image_id, self.labels, partial(decode_scene_graph, graph) if graph else None)
 
     def __contains__(self, image_id: object) -> bool:
         return image_id in self._rows
@@ -90,6 +89,11 @@ class Store(Mapping[str, Regions]):
         """An image's scene graph, without reading its features."""
         row = self._rows[image_id]
         return decode_scene_graph(self._graphs.read(row)) if self._has_graph[row] else None
+
+    def records(self, image_id: str) -> tuple[bytearray, bytearray | None]:
+        """An image's regions and scene graph, as they are stored."""
+        row = self._rows[image_id]
+        return self._regions.read(row), self._graphs.read(row) if self._has_graph[row] else None
 
     def entry(self, image_id: str) -> Entry:
         """The image's row of the index."""

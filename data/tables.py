@@ -1,13 +1,18 @@
 """Parquet files that are written whole and checked when read."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from regionfeat.data.errors import DamagedError
 from regionfeat.data.files import replacing
+
+# Parquet's own checksums leave out its page headers and its footer.
+_MARK, _DIGITS = b"regionfeat-xxh3:", 16
 
 
 def table_of(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> pa.Table:
@@ -16,13 +21,30 @@ def table_of(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> pa.Table:
 
 
 def write_table(path: Path, table: pa.Table) -> None:
+    with pq.ParquetWriter(buffer := io.BytesIO(), table.schema, compression="zstd") as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"checksum": _MARK + b"0" * _DIGITS})
+    content = bytearray(buffer.getbuffer())
+    digits, checksum = _checksum(content)
+    content[digits] = checksum
     with replacing(path) as temporary:
-        pq.write_table(table, temporary, compression="zstd", write_page_checksum=True)
+        temporary.write_bytes(content)
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read(columns)
-    except (OSError, pa.ArrowException) as error:
-        raise DamagedError(path, f"is missing or damaged ({error})") from error
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedError(path, "is missing") from None
+    digits, checksum = _checksum(content)
+    if content[digits] != checksum:
+        raise DamagedError(path, "fails its checksum")
+    return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+
+
+def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
+    """Where the footer keeps it, and that of every other byte."""
+    start, whole = content.rfind(_MARK) + len(_MARK), memoryview(content)
+    hashed = xxhash.xxh3_64(whole[:start])
+    hashed.update(whole[start + _DIGITS :])
+    return slice(start, start + _DIGITS), hashed.hexdigest().encode()

@@ -1,6 +1,8 @@
 """An image file to upright 8-bit RGB pixels."""
 
 import os
+import stat
+import warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +12,42 @@ from regionfeat.data.errors import UnreadableImageError
 
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript, which runs it.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+MOST_PIXELS = 250_000_000
+_TOO_LARGE = f"over the limit of {MOST_PIXELS // 10**6} megapixels"
+
+# Pillow's own limit is lower than a phone's 200-megapixel photo, and can only be raised for the whole process.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+warnings.filterwarnings("ignore", rf"Image size .* exceeds limit of {MOST_PIXELS} ", Image.DecompressionBombWarning)
 
 
 def decode_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
     """Return the file's first frame as a viewer shows it: (height, width, 3)."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with _open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)
             return np.array(_to_rgb(image))
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(_TOO_LARGE) from error
     except UnidentifiedImageError as error:
         reason = "the file is empty" if os.path.getsize(path) == 0 else "not an image in a supported format"
         raise UnreadableImageError(reason) from error
     except Exception as error:  # Pillow's decoders report damage with many exception types.
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error) or repr(error)) from error
+
+
+def _open(path: str | os.PathLike[str]) -> Image.Image:
+    """Reads the header alone."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError("not a regular file")  # Reading a pipe would wait for ever.
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+        return Image.open(path, formats=["HEIF"])
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

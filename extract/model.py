@@ -16,9 +16,12 @@ from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.detector import Detector
 from regionfeat.extract.precision import EXACT, fastest_precision, settled_precision
 from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.res5 import SHRINKAGE
 from regionfeat.extract.selection import select_regions
 from regionfeat.extract.tuned_engine import TunedEngine
 from regionfeat.extract.weights import DETR
+
+_SHRINKAGES = (1, 4, 16, 64)
 
 
 class RegionModel:
@@ -31,11 +34,28 @@ class RegionModel:
                 self.precision = EXACT
             else:
                 self.precision = settled_precision(precision, device) if precision else fastest_precision(device)
-            self.detector = self._load()
+            try:
+                self.detector = self._load()
+            except torch.OutOfMemoryError as error:
+                raise RegionfeatError(
+                    f"{device} has too little free memory for the model; try another --device"
+                ) from error
         self.feature_width = detr.FEATURE_WIDTH if recipe.weights.family == DETR else visual_genome.FEATURE_WIDTH
 
     def __call__(self, image_id: str, image: Tensor) -> Regions:
         """`image` is RGB uint8, (height, width, 3). The result has no scene graph."""
+        for shrinkage in _SHRINKAGES:
+            token = SHRINKAGE.set(shrinkage)
+            try:
+                return self._regions(image_id, image)
+            except torch.OutOfMemoryError:
+                pass  # Its traceback holds the tensors, so the cache is emptied outside.
+            finally:
+                SHRINKAGE.reset(token)
+            torch.cuda.empty_cache()
+        raise UnreadableImageError("the GPU ran out of memory, even in the smallest pieces; free some, and run again")
+
+    def _regions(self, image_id: str, image: Tensor) -> Regions:
         with _plain_inference(self.device):
             candidates = self.detector(image)
             rows, scores = select_regions(candidates.boxes, candidates.object_probabilities, self.recipe.rule)

@@ -4,6 +4,7 @@ At dilation 2 a bin meets only bins of its own row and column parity, so a 14x14
 under an ordinary convolution.
 """
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +25,9 @@ _WINDOWS_AT_ONCE = {"cpu": 512, "cuda": 8192}
 # Every new shape makes the backend plan new kernels, so pieces are padded to few sizes.
 _GRID_MULTIPLE = 16
 
+# Raised for one image at a time, when memory runs out.
+SHRINKAGE = ContextVar("by how much pieces are made smaller", default=1)
+
 
 @dataclass(frozen=True)
 class Crops:
@@ -39,7 +43,7 @@ class Crops:
         windows = (self.windows if rows is None else self.windows[rows])[:, grids].flatten(0, 1)
         padded = functional.pad(windows, (0, 0, 0, -len(windows) % _GRID_MULTIPLE))
         means = []
-        for piece in padded.split(_GRIDS_AT_ONCE[padded.device.type]):
+        for piece in padded.split(max(_GRID_MULTIPLE, _GRIDS_AT_ONCE[padded.device.type] // SHRINKAGE.get())):
             outputs = self.blocks[0].finish(_gather_grids(self.reduced, piece), _gather_grids(self.residual, piece))
             for block in self.blocks[1:]:
                 outputs = block(outputs)
@@ -68,7 +72,7 @@ class Res5:
         """Pool (1, 1024, H, W) over (R, 4), and run the first block's 1x1 steps once per distinct window."""
         cells = feature_map[0].permute(1, 2, 0).to(self.dtype)
         windows, window_of_bin = pool_windows(cells, boxes, vg.STRIDE, vg.POOLED_SIDE)
-        step = _WINDOWS_AT_ONCE[windows.device.type]
+        step = _WINDOWS_AT_ONCE[windows.device.type] // SHRINKAGE.get()
         windows = functional.pad(windows, (0, 0, 0, -len(windows) % step))
         reduced, residual = (windows.new_empty(len(windows), vg.FEATURE_WIDTH // share) for share in (4, 1))
         for start in range(0, len(windows), step):

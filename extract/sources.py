@@ -1,12 +1,14 @@
 """From the folders, files and lists that a user names to images with ids."""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.annotations.image_ids import IMAGE_SUFFIXES
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import read_text
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
@@ -21,28 +23,58 @@ class ImageFile(NamedTuple):
     mtime_ns: int
 
 
+class Part(NamedTuple):
+    """A share of the images that depends on their ids alone, so that it stays the same as others come and go."""
+
+    number: int  # from 1
+    of: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Part":
+        """0/N is N/N, so that a job array may count from 0 or from 1."""
+        match = re.fullmatch(r"\s*([0-9]+)/([0-9]+)\s*", text)
+        if not match or not 0 <= int(match[1]) <= int(match[2]) > 0:
+            raise SettingError(f"part must be I/N with I from 1 to N, such as 3/8, not {text!r}")
+        return cls(int(match[1]) or int(match[2]), int(match[2]))
+
+    def holds(self, image_id: str) -> bool:
+        return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:8]) % self.of == self.number - 1
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
 class Found(NamedTuple):
     images: list[ImageFile]  # sorted by id
     skipped: int  # files in the folders that are not images
+    in_other_parts: int
 
 
-def find_images(inputs: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] | None = None) -> Found:
+def find_images(
+    inputs: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] | None = None, part: Part | None = None
+) -> Found:
     """Name each image as `cp -r` would, or by its path below `root`. Two files with one id are refused."""
     images: dict[str, ImageFile] = {}
-    skipped = 0
+    skipped = in_other_parts = 0
+    above = None if root is None else os.path.join(os.path.abspath(root), "")
     for given in inputs:
         for name, path in _files(os.fspath(given), root):
             if name is None:
                 skipped += 1
                 continue
-            image = describe_file(printable(name if root is None else _below(root, path)), path)
-            other = images.setdefault(image.id, image)
+            if above and not path.startswith(above):
+                raise RegionfeatError(f"{path} is not under --root {above}")
+            image_id = printable(path.removeprefix(above) if above else name)
+            if part and not part.holds(image_id):
+                in_other_parts += 1
+                continue
+            other = images.setdefault(image_id, describe_file(image_id, path))
             if other.path != path and os.path.realpath(other.path) != os.path.realpath(path):
                 raise RegionfeatError(
-                    f"two images would have the id {image.id}: {other.path} and {path}. "
+                    f"two images would have the id {image_id}: {other.path} and {path}. "
                     "Give --root a folder that holds both"
                 )
-    return Found(sorted(images.values()), skipped)
+    return Found([images[image_id] for image_id in sorted(images)], skipped, in_other_parts)
 
 
 def printable(path: str) -> str:
@@ -74,21 +106,16 @@ def _walk(folder: str, name: str, ancestors: frozenset[str]) -> Iterator[tuple[s
     real = os.path.realpath(folder)
     if real in ancestors:  # a loop of links
         return
+    inner = []
     with os.scandir(folder) as listing:
-        entries = list(listing)
-    for entry in entries:
-        if os.path.isdir(entry):
-            yield from _walk(entry.path, f"{name}/{entry.name}", ancestors | {real})
-        else:  # macOS leaves a "._" file of metadata beside each file that it copies.
-            is_image = entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.name.startswith("._")
-            yield f"{name}/{entry.name}" if is_image else None, entry.path
-
-
-def _below(root: str | os.PathLike[str], path: str) -> str:
-    relative = os.path.relpath(path, root)
-    if relative.startswith(os.pardir + os.sep):
-        raise RegionfeatError(f"{path} is not under --root {os.fspath(root)}")
-    return relative
+        for entry in listing:
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                inner.append(entry)
+            else:  # macOS leaves a "._" file of metadata beside each file that it copies.
+                is_image = entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.name.startswith("._")
+                yield f"{name}/{entry.name}" if is_image else None, entry.path
+    for entry in inner:
+        yield from _walk(entry.path, f"{name}/{entry.name}", ancestors | {real})
 
 
 def describe_file(image_id: str, path: str) -> ImageFile:

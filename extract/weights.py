@@ -46,6 +46,12 @@ class Weights:
     family: Family
     checkpoint: Path
     labels: Labels
+    label_files: tuple[Path, ...]
+
+    def files(self) -> dict[str, Path]:
+        """Each under the name that it needs in a folder of weights."""
+        name = _CHECKPOINT_NAMES[self.checkpoint.suffix != ".safetensors"]
+        return {name: self.checkpoint, **{path.name: path for path in self.label_files}}
 
 
 def find_weights(name_or_path: str) -> Weights:
@@ -58,7 +64,8 @@ def find_weights(name_or_path: str) -> Weights:
         source, checkpoint = name_or_path, _from_hub(name_or_path, "pytorch_model.bin")
     elif name_or_path == DETR_WEIGHTS:
         source, checkpoint = name_or_path, _from_hub(name_or_path, "model.safetensors")
-        return Weights(source, DETR, checkpoint, _detr_labels(_from_hub(source, "config.json")))
+        config = _from_hub(source, "config.json")
+        return Weights(source, DETR, checkpoint, _detr_labels(config), (config,))
     else:
         raise WeightsUnavailableError(
             f"no weights at {name_or_path}: give a file, a folder, {VISUAL_GENOME_WEIGHTS} or {DETR_WEIGHTS}"
@@ -66,9 +73,9 @@ def find_weights(name_or_path: str) -> Weights:
 
     config = checkpoint.parent / "config.json"
     if config.exists() and read_json(config).get("model_type") == "detr":
-        return Weights(source, DETR, checkpoint, _detr_labels(config))
-    objects, attributes = (_read_vocabulary(_vocabulary_file(checkpoint.parent, name)) for name in _VOCABULARY_SHA256)
-    return Weights(source, VISUAL_GENOME, checkpoint, Labels(objects, attributes))
+        return Weights(source, DETR, checkpoint, _detr_labels(config), (config,))
+    lists = tuple(_vocabulary_file(checkpoint.parent, name) for name in _VOCABULARY_SHA256)
+    return Weights(source, VISUAL_GENOME, checkpoint, Labels(*map(_read_vocabulary, lists)), lists)
 
 
 def read_labels(folder: Path) -> Labels:

@@ -1,13 +1,12 @@
 """The worker's side of `export`: a part's records in; its files, and then a receipt for them, out."""
 
-from collections.abc import Generator
 from pathlib import Path
 
 from regionfeat.data.exchange.writing import Part, Writer
 from regionfeat.data.files import NewFiles, read_json, write_json
 from regionfeat.data.folders import RECEIPTS
 from regionfeat.data.store import Store
-from regionfeat.pipelines.runner import Job
+from regionfeat.pipelines.job import Attempt, Job
 
 
 class ExportJob(Job[Store, Part]):
@@ -18,11 +17,11 @@ class ExportJob(Job[Store, Part]):
     def load_model(self) -> Store:
         return Store(self.store)
 
-    def work(self, model: Store, unit: Part) -> Generator[int, None, None]:
+    def work(self, model: Store, unit: Part, attempt: Attempt) -> None:
         with NewFiles(self.out) as files:
             self.writer.write(unit, (model[image_id] for image_id in unit.image_ids), files)
         write_json(self._receipt(unit), files.sizes)
-        yield len(unit.image_ids)
+        attempt.advance(len(unit.image_ids))
 
     def is_done(self, part: Part) -> bool:
         """Whether the part was written, and its files are still whole."""

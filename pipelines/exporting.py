@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from regionfeat.data.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_n
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Store
 from regionfeat.pipelines.export_job import ExportJob
-from regionfeat.pipelines.runner import run_job
+from regionfeat.pipelines.runner import Scale, open_runner
 
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
 
@@ -44,6 +44,9 @@ def export(
     shard_size: int = SHARD_SIZE,
     renumber: bool = False,
     features: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    beam_options: Sequence[str] = (),
     overwrite: bool = False,
 ) -> ExportReport:
     """Write a store or a dataset in another tool's format.
@@ -56,6 +59,9 @@ def export(
         shard_size: the most images or questions in a part.
         renumber: number the images from 0, and list their ids in image_ids.jsonl.
         features: False leaves them out of "parquet" and "webdataset".
+        workers: how many worker processes. By default the work is done in this one.
+        scheduler: the address of a Dask scheduler, whose workers are then used.
+        beam_options: flags for another of Beam's runners.
         overwrite: replace an export that is already there.
     """
     if format not in WRITERS:
@@ -68,7 +74,10 @@ def export(
     store, out = dataset.store if dataset else Store(source), Path(out)
     if not store:
         raise RegionfeatError(f"{store.path} holds no images")
-    writer = WRITERS[format](store, layout, features)
+    writer, scale = WRITERS[format](store, layout, features), Scale(workers, scheduler, beam_options)
+    if isinstance(writer, OneFileWriter) and writer.one_worker and (workers or scheduler or beam_options):
+        _log.info("%s takes one writer at a time, so it is written by this process", format)
+        scale = Scale()
     image_ids = dataset.examples(["image"])["image"].to_pylist() if dataset else list(store)
     names = list(map(str, range(len(image_ids)))) if renumber else writer.names(image_ids)
     if writer.lacks and store.index["graph_source"].null_count < len(store):
@@ -86,7 +95,7 @@ def export(
         elif existing:
             _clear(out, existing)
         EXPORT.write_manifest(out, {**manifest, "complete": False})
-        written = _write(store, dataset, writer, out, list(_parts(store, image_ids, names, shard_size)))
+        written = _write(store, dataset, writer, out, list(_parts(store, image_ids, names, shard_size)), scale)
         if renumber:
             with NewFiles(out) as files, files.create(IMAGE_IDS).open("w") as file:
                 file.writelines(
@@ -124,7 +133,7 @@ def _clear(out: Path, manifest: dict[str, Any]) -> None:
             remove(path)
 
 
-def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, parts: list[Part]) -> int:
+def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, parts: list[Part], scale: Scale) -> int:
     """Write what is missing, and return its count of rows."""
     receipts = out / RECEIPTS
     if isinstance(writer, OneFileWriter):
@@ -143,7 +152,8 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
     rows = sum(len(part.names) for part in pending)
     if pending:
         units = _with_questions(pending, dataset) if dataset else pending
-        run_job("Export", job, units, out, Progress(rows, "questions" if dataset else "images"))
+        with open_runner(scale, out) as runner:
+            runner.run(job, units, Progress(rows, "questions" if dataset else "images"))
     if isinstance(writer, OneFileWriter):
         with NewFiles(out) as files:
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)

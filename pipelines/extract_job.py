@@ -1,31 +1,108 @@
 """The worker's side of `extract`: a list of image files in, sealed shards out."""
 
-from collections.abc import Generator
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from regionfeat.data.index import Entry
+from regionfeat.data.index import Entry, journaled_ids
 from regionfeat.data.regions import Regions
 from regionfeat.data.store_writer import StoreWriter
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.sources import ImageFile, printable
-from regionfeat.pipelines.extractor import Extractor
-from regionfeat.pipelines.runner import Job
+from regionfeat.pipelines.job import Attempt, Job, Scratch
+
+if TYPE_CHECKING:
+    from regionfeat.pipelines.extractor import Extractor
+
+_MOST_IN_FLIGHT = 6  # images that an extractor has taken and not yet given back
+_DEATHS_ALONE = 2
+_TAKEN, _ALONE = "taken", "alone"
+_KILLS = "it kills the worker that reads it, perhaps by a crash in the decoder or for lack of memory"
 
 
-class ExtractJob(Job[Extractor, list[ImageFile]]):
-    def __init__(self, store: Path, recipe: Recipe, precision: str | None) -> None:
+class Loaded(NamedTuple):
+    """What a worker's model turned out to be."""
+
+    device: str
+    precision: str
+    feature_width: int
+
+
+class ExtractJob(Job["Extractor", list[ImageFile]]):
+    def __init__(self, store: Path, recipe: Recipe, precision: str | None, scratch: Scratch) -> None:
         super().__init__()
-        self.store, self.recipe, self.precision = store, recipe, precision
+        self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
+        self.threads: Callable[[], int] | None = None  # asked on each worker
 
-    def load_model(self) -> Extractor:
-        return Extractor.from_recipe(self.recipe, self.precision)
+    def load_model(self) -> "Extractor":
+        import torch
 
-    def work(self, model: Extractor, unit: list[ImageFile]) -> Generator[int, None, None]:
-        with StoreWriter(self.store, len(unit)) as writer:
-            for image, (_, outcome) in zip(unit, model.outcomes(image.path for image in unit), strict=True):
-                source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
-                if isinstance(outcome, Regions):
-                    writer.add(source, outcome)
-                else:
-                    writer.add_failure(source, printable(str(outcome)))
-                yield 1
+        from regionfeat.pipelines.extractor import Extractor, usable_gpus
+
+        settings = self.recipe.settings
+        if self.threads:
+            torch.set_num_threads(self.threads())
+        if settings.device in (None, "auto", "cuda") and (gpus := usable_gpus()) > 1:
+            settings = dataclasses.replace(settings, device=f"cuda:{self.scratch.take_seat() % gpus}")
+        return Extractor.from_recipe(dataclasses.replace(self.recipe, settings=settings), self.precision)
+
+    def describe_model(self) -> Loaded:
+        model = self.model()
+        return Loaded(str(model.device), model.precision, model.feature_width)
+
+    def settle(self, choices: list[str]) -> None:
+        """Adopt the first worker's precision. If others chose otherwise, all load their models again."""
+        self.precision = choices[0]
+        self.token += "-settled" * (len(set(choices)) > 1)
+
+    def work(self, model: "Extractor", unit: list[ImageFile], attempt: Attempt) -> None:
+        """The images that were in flight when a worker died are then tried alone, to find which was to blame."""
+        finished = journaled_ids(self.store) if attempt.earlier_notes else set()
+        left = [number for number, image in enumerate(unit) if image.id not in finished]
+        suspects, deaths = _read_diary(attempt.earlier_notes)
+
+        def extract(numbers: list[int], word: str) -> None:
+            def paths() -> Iterator[str]:
+                for number in numbers:
+                    attempt.note(f"{word} {number}")
+                    yield unit[number].path
+
+            for number, (_, outcome) in zip(numbers, model.outcomes(paths()), strict=True):
+                store(number, outcome)
+
+        def store(number: int, outcome: Any) -> None:
+            image = unit[number]
+            source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
+            if isinstance(outcome, Regions):
+                writer.add(source, outcome)
+            else:
+                writer.add_failure(source, printable(str(outcome)))
+            attempt.advance(1)
+
+        with attempt.scratch.saving_on_stop((writer := StoreWriter(self.store, len(unit))).close), writer:
+            for suspected, numbers in itertools.groupby(left, suspects.__contains__):
+                if not suspected:
+                    extract(list(numbers), _TAKEN)
+                    continue
+                for number in numbers:
+                    writer.seal()
+                    if deaths[number] >= _DEATHS_ALONE:
+                        store(number, _KILLS)
+                    else:
+                        extract([number], _ALONE)
+                    writer.seal()
+
+
+def _read_diary(notes: list[str]) -> tuple[set[int], Counter[int]]:
+    """The images that may have killed a worker, and how often each has done so alone."""
+    suspects: set[int] = set()
+    deaths: Counter[int] = Counter()
+    for word, lines in itertools.groupby(map(str.split, notes), lambda words: words[0]):
+        if word == _TAKEN:
+            suspects.update([int(number) for _, number in lines][-_MOST_IN_FLIGHT:])
+        elif word == _ALONE:
+            deaths.update(int(number) for _, number in lines)
+    return suspects, deaths

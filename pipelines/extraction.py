@@ -1,8 +1,12 @@
 """The driver's side of `extract`: works out what is left to do, runs the job, and accounts for every image."""
 
-import filecmp
+import dataclasses
 import logging
 import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +15,20 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
-from regionfeat.data.index import fold_journal
+from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_cores
+from regionfeat.data.index import fold_journal, forget_failures
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
-from regionfeat.data.verification import lost_images
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
-from regionfeat.extract.sources import ImageFile, describe_file, find_images, printable
+from regionfeat.extract.sources import ImageFile, Part, find_images
+from regionfeat.pipelines.extract_job import ExtractJob
+from regionfeat.pipelines.pending import still_to_do
+from regionfeat.pipelines.runner import Scale, open_runner
+from regionfeat.pipelines.worker_process import WorkerProcess
+
+_UNITS_PER_WORKER = 16  # at least, so that all finish at about the same time
+_IMAGES_WORTH_A_GPU = 200
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +47,11 @@ def extract_images(
     out: str | os.PathLike[str],
     *,
     root: str | os.PathLike[str] | None = None,
+    part: str | None = None,
     shard_size: int = SHARD_SIZE,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    beam_options: Sequence[str] = (),
     overwrite: bool = False,
     **settings: Any,
 ) -> ExtractionReport:
@@ -46,18 +61,22 @@ def extract_images(
         images: folders, image files, or text files of paths.
         out: the store, which is made if need be.
         root: ids become paths below this folder.
+        part: "I/N" takes the Ith of N stable shares of the images.
         shard_size: the most images in one shard.
+        workers: how many worker processes; 0 works in this one. By default, one for each GPU.
+        scheduler: the address of a Dask scheduler, whose workers are then used.
+        beam_options: flags for another of Beam's runners.
         overwrite: empty the store first.
         settings: the arguments of `Extractor`.
     """
     if shard_size < 1:
         raise SettingError(f"shard size must be at least 1, not {shard_size}")
-    checked = ExtractionSettings(**settings)
-    inputs = as_paths(images)
-    found = find_images(inputs, root)
-    if not found.images:
+    checked, scale = ExtractionSettings(**settings), Scale(workers, scheduler, beam_options)
+    inputs, share = as_paths(images), None if part is None else Part.parse(part)
+    found = find_images(inputs, root, share)
+    if not (found.images or found.in_other_parts):
         raise RegionfeatError(f"no images in {', '.join(map(os.fspath, inputs))} ({found.skipped:,} other files)")
-    if all(image.size < 0 for image in found.images):
+    if found.images and not found.in_other_parts and all(image.size < 0 for image in found.images):
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
     recipe = Recipe.from_settings(checked)
 
@@ -69,13 +88,16 @@ def extract_images(
         elif manifest:
             _require_same_recipe(out, manifest, recipe)
             fold_journal(out)
-            pending = _still_to_do(found.images, Store(out))
-        if pending:
-            _run(pending, out, recipe, manifest, shard_size)
-        attempted = {image.id for image in pending}
-        failed = [failure for failure in Store(out).failed if failure.id in attempted]
+            forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
+            pending = still_to_do(found.images, Store(out))
+        if pending or not manifest:
+            manifest = _run(pending, out, recipe, manifest, shard_size, _default_workers(scale, recipe, len(pending)))
+        parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
+        STORE.write_manifest(out, {**manifest, "parts": parts, "finished": True})
+        failures = {failure.id: failure for failure in Store(out).failed} if pending else {}
+        failed = [failures[image.id] for image in pending if image.id in failures]
 
-    if len(failed) == len(found.images):
+    if failed and len(failed) == len(found.images):
         raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
     return ExtractionReport(len(pending) - len(failed), len(found.images) - len(pending), failed, found.skipped)
 
@@ -88,67 +110,52 @@ def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) ->
     require_same(recorded, given, f"these settings are not those of {out}", cure)
 
 
-def _still_to_do(images: list[ImageFile], store: Store) -> list[ImageFile]:
-    lost = lost_images(store)
-    columns = (store.index[name].to_pylist() for name in ("id", "source", "source_bytes", "source_mtime_ns"))
-    stored = {row[0]: ImageFile(*row) for row in zip(*columns, strict=True) if row[0] not in lost}
-    known = [(image, stored[image.id]) for image in images if image.id in stored]
-    moved = _looks_moved([(image, old) for image, old in known if printable(image.path) != old.path])
-    changed = [image for image, old in known if _has_changed(image, old, moved)]
-    if changed:
-        _log.warning("%s stored images, such as %s, have changed and will be replaced", len(changed), changed[0].id)
-    return sorted(changed + [image for image in images if image.id not in stored])
+def _default_workers(scale: Scale, recipe: Recipe, images: int) -> Scale:
+    if scale.workers is not None or scale.scheduler or scale.beam_options:
+        return scale
+    workers = 1
+    if recipe.settings.device in (None, "auto", "cuda") and min(nvidia_gpus(), images // _IMAGES_WORTH_A_GPU) > 1:
+        with closing(WorkerProcess()) as process:  # Only torch knows for sure, and the driver does not load it.
+            workers = max(1, min(process.call(_count_gpus), images // _IMAGES_WORTH_A_GPU))
+    return dataclasses.replace(scale, workers=workers)
 
 
-def _looks_moved(pairs: list[tuple[ImageFile, ImageFile]]) -> bool:
-    """Whether most files now found elsewhere are those stored. One size for all, as in BMP, proves nothing."""
-    sizes_vary = len({old.size for _, old in pairs}) > 1
-    alike = sum(image.size == old.size and (sizes_vary or image.mtime_ns == old.mtime_ns) for image, old in pairs)
-    return 2 * alike > len(pairs)
+def _count_gpus() -> int:
+    from regionfeat.pipelines.extractor import usable_gpus
+
+    return usable_gpus()
 
 
-def _has_changed(image: ImageFile, stored: ImageFile, folder_moved: bool) -> bool:
-    """Refuses another picture from another place under the stored one's id."""
-    if image.size < 0:  # Losing sight of a file is no reason to lose its features.
-        return False
-    current = image
-    if printable(image.path) != stored.path:
-        if os.path.isfile(stored.path):  # Then this must be a copy or a link, which is as current as the original.
-            same_picture, current = filecmp.cmp(image.path, stored.path), describe_file(stored.id, stored.path)
-        else:
-            same_picture = folder_moved
-        if not same_picture:
-            raise RegionfeatError(
-                f"two images would have the id {image.id}: {stored.path}, which is stored, and {image.path}. "
-                "Extract the new folder by itself, with a --root further up, so that its ids differ"
-            )
-    return (current.size, current.mtime_ns) != (stored.size, stored.mtime_ns)
-
-
-def _run(images: list[ImageFile], out: Path, recipe: Recipe, manifest: dict[str, Any] | None, shard_size: int) -> None:
-    # Here, so that a rerun with nothing to do loads neither torch nor Beam.
-    from regionfeat.pipelines.extract_job import ExtractJob
-    from regionfeat.pipelines.runner import run_job
-
-    job = ExtractJob(out.resolve(), recipe, manifest["precision"] if manifest else None)
-    extractor = job.model()  # before anything is overwritten, since the weights may be refused
-    job.precision = extractor.precision
-    if manifest is None:
-        STORE.clear(out)
-        fields = {
-            "fingerprint": recipe.fingerprint(),
-            "weights": recipe.weights.source,
-            "precision": extractor.precision,
-            "dtype": recipe.settings.dtype,
-            "feature_width": extractor.feature_width,
-            "labels": recipe.weights.labels._asdict(),
-        }
-        STORE.write_manifest(out, fields)
+def _run(
+    images: list[ImageFile], out: Path, recipe: Recipe, manifest: dict[str, Any] | None, shard_size: int, scale: Scale
+) -> dict[str, Any]:
+    """Returns the store's manifest, which is made here if `manifest` is None."""
+    with open_runner(scale, out) as runner:
+        job = ExtractJob(out.resolve(), recipe, manifest["precision"] if manifest else None, runner.scratch)
+        if scale.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
+            wish, neighbours = requested_threads(), max(Counter(runner.hosts).values(), default=1)
+            job.threads = partial(int, wish) if wish else partial(share_of_cores, neighbours, confined_apart=True)
+        models = runner.on_each_worker(job.describe_model)  # before anything is overwritten: weights may be refused
+        if manifest is None:
+            job.settle([model.precision for model in models])
+            STORE.clear(out)
+            manifest = {
+                "fingerprint": recipe.fingerprint(),
+                "weights": recipe.weights.source,
+                "precision": job.precision,
+                "dtype": recipe.settings.dtype,
+                "feature_width": models[0].feature_width,
+                "labels": recipe.weights.labels._asdict(),
+            }
+        STORE.write_manifest(out, {**manifest, "finished": False})
         fold_journal(out)
 
-    _log.info("Extracting %s images on %s in %s", f"{len(images):,}", extractor.device, extractor.precision)
-    units = [images[start : start + shard_size] for start in range(0, len(images), shard_size)]
-    try:
-        run_job("Extract", job, units, out, Progress(len(images), "images"))
-    finally:
-        fold_journal(out)
+        workers, devices = len(runner.hosts), ", ".join(sorted({model.device for model in models}))
+        many = f", with {workers} workers" if workers > 1 else ""
+        _log.info("Extracting %s images on %s in %s%s", f"{len(images):,}", devices, models[0].precision, many)
+        if workers > 1 or scale.scheduler:
+            shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
+        units = (images[start : start + shard_size] for start in range(0, len(images), shard_size))
+        runner.run(job, units, Progress(len(images), "images"))
+    fold_journal(out)
+    return manifest

@@ -25,6 +25,10 @@ _DECODING_THREADS = {"cpu": 1, "cuda": 4}
 _DEFAULTS = ExtractionSettings()
 
 
+def usable_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 class Extractor:
     """Gives the record that `regionfeat extract` would store, with the file's name for an id.
 
@@ -60,8 +64,7 @@ class Extractor:
         return extractor
 
     def _load(self, recipe: Recipe, precision: str | None) -> None:
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        self.device = torch.device(choose_device(recipe.settings.device, gpus))
+        self.device = torch.device(choose_device(recipe.settings.device, usable_gpus()))
         self._model = RegionModel(recipe, self.device, precision)
         self.precision = self._model.precision.name
         self.feature_width = self._model.feature_width

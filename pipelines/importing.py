@@ -77,12 +77,13 @@ def import_features(
             _require_same_features(out, manifest, fields, origin.labels)
         else:
             STORE.clear(out)
-            STORE.write_manifest(out, {**fields, "labels": origin.labels._asdict()})
+            manifest = {**fields, "labels": origin.labels._asdict()}
+        STORE.write_manifest(out, {**manifest, "finished": False})
         fold_journal(out)
-        try:
-            return _Import(Store(out), shard_size).run(found)
-        finally:
-            fold_journal(out)
+        report = _Import(Store(out), shard_size).run(found)
+        fold_journal(out)
+        STORE.write_manifest(out, {**manifest, "finished": True})
+    return report
 
 
 def _origin(files: list[FeatureFile], source: str | None, labels: Labels | None) -> Origin:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,9 +28,10 @@ from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
+from regionfeat.pipelines.job import release_model
 from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join, report_answers
 from regionfeat.pipelines.prepare_job import Part, PrepareJob
-from regionfeat.pipelines.runner import run_job
+from regionfeat.pipelines.runner import Scale, open_runner
 
 _PART_ROWS = 10_000
 _INPUT_SCHEMA = pa.schema([*list(EXAMPLE_SCHEMA)[: EXAMPLE_SCHEMA.get_field_index("words")], ("sentence", pa.string())])
@@ -59,6 +60,9 @@ def prepare_dataset(
     scene_graphs: Paths = (),
     images: str = "",
     exclude: Paths = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    beam_options: Sequence[str] = (),
     overwrite: bool = False,
 ) -> PreparationReport:
     """Join one split's questions to a store, with their trees, hyperedges and word vectors.
@@ -76,11 +80,14 @@ def prepare_dataset(
         scene_graphs: GQA's or Visual Genome's files, to use in place of the store's graphs.
         images: look only among the image ids that start with this.
         exclude: datasets whose photos are to be left out.
+        workers: how many worker processes. By default the work is done in this one.
+        scheduler: the address of a Dask scheduler, whose workers are then used.
+        beam_options: flags for another of Beam's runners.
         overwrite: replace a dataset that is already there.
     """
     if not (1 <= walks <= settings.MOST_WALKS and 1 <= walk_length <= settings.LONGEST_WALK):
         raise SettingError(f"walks must be 1 to {settings.MOST_WALKS}, and their length 1 to {settings.LONGEST_WALK}")
-    opened, out = Store(store), Path(out)
+    scale, opened, out = Scale(workers, scheduler, beam_options), Store(store), Path(out)
     source = read_annotations(as_paths(annotations), split, format)
     finder = ImageFinder(opened, images)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
@@ -122,7 +129,7 @@ def prepare_dataset(
             require_same(_identity(existing), _identity(manifest), problem, cure)
         else:
             DATASET.clear(out)
-        _write(out, manifest, job, parts, word_vectors)
+        _write(out, manifest, job, parts, word_vectors, scale)
     return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded)
 
 
@@ -184,14 +191,16 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write(
-    out: Path, manifest: dict[str, Any], job: PrepareJob, parts: list[Part], vectors: WordVectors | None
+    out: Path, manifest: dict[str, Any], job: PrepareJob, parts: list[Part], vectors: WordVectors | None, scale: Scale
 ) -> None:
     pending = [part for part in parts if not part_path(out, part.table, part.number).exists()]
     if pending:
         DATASET.write_manifest(out, {**manifest, "complete": False})
         for table in (EXAMPLES, IMAGES):
             (out / table).mkdir(exist_ok=True)
-        run_job("Prepare", job, pending, out, Progress(sum(len(part.rows) for part in pending), "questions and images"))
+        with open_runner(scale, out) as runner:
+            runner.run(job, pending, Progress(sum(len(part.rows) for part in pending), "questions and images"))
+    release_model()
     if vectors:
         write_vectors(out, vectors)
     DATASET.write_manifest(out, {**manifest, "complete": True})

@@ -1,6 +1,5 @@
 """The worker's side of `prepare`: a part's questions or images in, one Parquet file out."""
 
-from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from regionfeat.data.store import Store
 from regionfeat.data.tables import table_of, write_table
 from regionfeat.graphs.hypergraph import WordGraph, dependency_graph, flatten_scene_graph, sample_hyperedges
 from regionfeat.graphs.parsing import Parser
-from regionfeat.pipelines.runner import Job
+from regionfeat.pipelines.job import Attempt, Job
 
 _TEXT_SCHEMA = pa.schema(list(EXAMPLE_SCHEMA)[EXAMPLE_SCHEMA.get_field_index("words") :])
 
@@ -54,10 +53,10 @@ class PrepareJob(Job[Tools, Part]):
     def load_model(self) -> Tools:
         return Tools(self.store, self.parser)
 
-    def work(self, model: Tools, unit: Part) -> Generator[int, None, None]:
+    def work(self, model: Tools, unit: Part, attempt: Attempt) -> None:
         table = self._examples(unit.rows, model.parser) if unit.table == EXAMPLES else self._images(unit.rows, model)
         write_table(part_path(self.dataset, unit.table, unit.number), table)
-        yield len(table)
+        attempt.advance(len(table))
 
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
         sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct question is parsed once

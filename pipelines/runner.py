@@ -1,140 +1,134 @@
-"""Runs a job as one linear Beam pipeline: Create(units) | ParDo(do one unit and write its own files).
+"""Where a job's units are done: in this process, in one worker process, or on a Dask cluster."""
 
-Results never travel through Beam: a shuffle would hold the features in the driver's memory. A unit is safe to
-repeat, so running a job again is both its retry and its resume. Nor do the units themselves travel through Beam,
-which would compress them with bzip2 twice over: they wait in a file in the job's folder.
-"""
-
-import hashlib
 import logging
-import pickle
+import os
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from regionfeat.data.errors import DamagedError
-from regionfeat.data.files import temporary_path
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.files import remove, temporary_path
 from regionfeat.data.progress import Progress
+from regionfeat.pipelines.job import KEEPS_DYING, MOST_DEATHS, POLL_SECONDS, Job, Scratch, Ticket, Unit, release_model
+from regionfeat.pipelines.worker_process import WorkerDiedError, WorkerProcess
 
-# On import Beam warns that BigQuery is absent, and in doing so configures the whole program's logging.
-_silence = logging.NullHandler()
-logging.root.addHandler(_silence)
-import apache_beam as beam  # noqa: E402
-from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
-from apache_beam.utils.shared import Shared  # noqa: E402
+Result = TypeVar("Result")
 
-logging.root.removeHandler(_silence)
+MOST_WORKERS = 256
+A_WORKER_DIED = "A worker died; its unfinished work will be done again"
+_MOST_RESTARTS = 1000
 
-Model = TypeVar("Model")
-Unit = TypeVar("Unit")
-
-_POLL_SECONDS = 0.2
+_log = logging.getLogger(__name__)
 
 
-class Job(ABC, Generic[Model, Unit]):
-    """Is sent to every worker, so it holds settings only. The model is built there, once a process."""
+@dataclass(frozen=True)
+class Scale:
+    """The user's choice of workers. At most one of the three is set."""
 
-    def __init__(self) -> None:
-        self._shared = Shared()
+    workers: int | None = None
+    scheduler: str | None = None
+    beam_options: Sequence[str] = ()
 
-    def model(self) -> Model:
-        """A driver that holds on to the result shares it with the embedded worker."""
-        return self._shared.acquire(self.load_model)
-
-    @abstractmethod
-    def load_model(self) -> Model: ...
-
-    @abstractmethod
-    def work(self, model: Model, unit: Unit) -> Generator[int, None, None]:
-        """Do one unit, yielding counts of items as they are finished."""
+    def __post_init__(self) -> None:
+        if self.workers is not None and not 0 <= self.workers <= MOST_WORKERS:
+            raise SettingError(f"workers must be from 0 to {MOST_WORKERS}, not {self.workers}")
+        if (self.workers is not None) + bool(self.scheduler) + bool(self.beam_options) > 1:
+            raise SettingError("give only one of --workers, --scheduler and Beam's own options")
 
 
-class _Ticket(NamedTuple):
-    """Where a unit waits. Its hash comes from the driver, so a worker unpickles only what the driver pickled."""
+class Runner:
+    """Does the work in this process, or wherever Beam's options send it."""
 
-    path: Path
-    start: int
-    size: int
-    sha256: bytes
+    def __init__(self, scratch: Scratch, beam_options: Sequence[str] = ()) -> None:
+        self.scratch, self._beam_options = scratch, beam_options
+        self.hosts = ["this one"]  # an entry for each worker
 
-    def unit(self) -> Any:
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            pickled = file.read(self.size)
-        if hashlib.sha256(pickled).digest() != self.sha256:
-            raise DamagedError(self.path, "changed while the job was running", "run the same command again")
-        return pickle.loads(pickled)
+    def on_each_worker(self, function: Callable[[], Result]) -> list[Result]:
+        """The results of those that live to give one."""
+        for _ in range(MOST_DEATHS):
+            if results := self._call(function):
+                return results
+        raise RegionfeatError(KEEPS_DYING)
 
+    def run(self, job: Job[Any, Unit], units: Iterable[Unit], progress: Progress) -> None:
+        """Do every unit, whatever becomes of the workers."""
+        tickets = self.scratch.plan(units)
+        with _followed(self.scratch.tally, progress):
+            for _ in range(_MOST_RESTARTS):  # A unit's diary ends the job sooner, if nothing is getting done.
+                try:
+                    return self._execute(job, tickets)
+                except WorkerDiedError:
+                    _log.warning(A_WORKER_DIED)
+        raise RegionfeatError(f"workers have died {_MOST_RESTARTS:,} times; run the same command again to resume")
 
-@contextmanager
-def _tickets(units: Iterable[object], folder: Path) -> Iterator[list[_Ticket]]:
-    path, tickets = temporary_path(folder), []
-    try:
-        with path.open("wb") as file:
-            for pickled in map(pickle.dumps, units):
-                tickets.append(_Ticket(path, file.tell(), file.write(pickled), hashlib.sha256(pickled).digest()))
-        yield tickets
-    finally:
-        path.unlink(missing_ok=True)
+    def _call(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
 
-
-class _DoUnit(beam.DoFn):
-    def __init__(self, job: Job[Any, Any], tally: Path) -> None:
-        self._job, self._tally = job, tally
-
-    def setup(self) -> None:
-        self._model = self._job.model()
-
-    def process(self, ticket: _Ticket) -> None:
-        unit = ticket.unit()
-        # Beam gives its counters only at the end, so progress is a file that grows by a byte an item.
-        with self._tally.open("ab", buffering=0) as tally, closing(self._job.work(self._model, unit)) as counts:
-            for count in counts:
-                tally.write(b"." * count)
+    def _execute(self, job: Job[Any, Any], tickets: list[Ticket]) -> None:
+        _run_pipeline(job, self.scratch, tickets, self._beam_options)
 
 
-def run_job(name: str, job: Job[Any, Unit], units: Iterable[Unit], folder: Path, progress: Progress) -> None:
-    """Do every unit. `folder` is the job's output, which all workers can reach."""
-    # Named, because the default runner downloads a binary; given no flags, because it would parse ours.
-    pipeline = beam.Pipeline("FnApiRunner", options=PipelineOptions([]))
-    with _tickets(units, folder) as tickets, _followed(folder, progress) as tally, _errors_as_raised():
-        _ = pipeline | "Plan" >> beam.Create(tickets, reshuffle=False) | name >> beam.ParDo(_DoUnit(job, tally))
-        pipeline.run().wait_until_finish()
+class _OneWorker(Runner):
+    """The embedded runner in a process of its own, so that a crash there does not end the job."""
+
+    def __init__(self, scratch: Scratch, process: WorkerProcess) -> None:
+        super().__init__(scratch)
+        self._process = process
+
+    def _call(self, function: Callable[[], Result]) -> list[Result]:
+        try:
+            return [self._process.call(function)]
+        except WorkerDiedError:
+            return []
+
+    def _execute(self, job: Job[Any, Any], tickets: list[Ticket]) -> None:
+        self._process.call(partial(_run_pipeline, job, self.scratch, tickets, ()))
 
 
 @contextmanager
-def _errors_as_raised() -> Iterator[None]:
-    """Beam logs a step's error with a long traceback and raises a reworded copy; even Ctrl-C becomes a RuntimeError."""
-    log = logging.getLogger("apache_beam.runners.common")
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    except Exception as error:
-        if error.__context__ and "[while running" in str(error):
-            raise error.__context__ from None
-        raise
-    finally:
-        log.disabled = was_disabled
+def open_runner(scale: Scale, out: Path) -> Iterator[Runner]:
+    """`out` is the job's output folder. On leaving, workers save their work, and those started here are ended."""
+    scratch = Scratch(temporary_path(Path(os.path.abspath(out))))
+    with ExitStack() as stack:
+        stack.callback(remove, scratch.folder)
+        stack.callback(release_model)
+        scratch.create()
+        if scale.scheduler or (scale.workers or 0) > 1:
+            from regionfeat.pipelines.dask_runner import connect
+
+            runner: Runner = stack.enter_context(connect(scale, scratch))
+        elif scale.workers:
+            stack.callback((process := WorkerProcess()).close)
+            runner = _OneWorker(scratch, process)
+        else:
+            runner = Runner(scratch, scale.beam_options)
+        stack.callback(scratch.stop)
+        yield runner
+
+
+def _run_pipeline(job: Job[Any, Any], scratch: Scratch, tickets: list[Ticket], flags: Sequence[str]) -> None:
+    from regionfeat.pipelines import beam_pipeline  # A driver that only supervises need not load Beam.
+
+    beam_pipeline.run(job, scratch, tickets, flags)
 
 
 @contextmanager
-def _followed(folder: Path, progress: Progress) -> Iterator[Path]:
-    tally, finished = temporary_path(folder), threading.Event()
-    tally.touch()
+def _followed(tally: Path, progress: Progress) -> Iterator[None]:
+    finished = threading.Event()
 
     def follow() -> None:
-        while not finished.wait(_POLL_SECONDS):
+        while not finished.wait(POLL_SECONDS):
             progress.update(tally.stat().st_size)
 
     follower = threading.Thread(target=follow, name="progress", daemon=True)
     with progress:
         follower.start()
         try:
-            yield tally
+            yield
         finally:
             finished.set()
             follower.join()
-            tally.unlink()

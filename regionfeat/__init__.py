@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from regionfeat.data.description import describe as describe
     from regionfeat.data.errors import RegionfeatError as RegionfeatError
     from regionfeat.data.errors import UnreadableImageError as UnreadableImageError
+    from regionfeat.data.merging import merge_stores as merge_stores
     from regionfeat.data.regions import Regions as Regions
     from regionfeat.data.regions import Relation as Relation
     from regionfeat.data.store import Store as Store
     from regionfeat.data.store import open_store as open_store
     from regionfeat.data.verification import verify as verify
+    from regionfeat.extract.downloading import download_weights as download_weights
     from regionfeat.pipelines.exporting import export as export
     from regionfeat.pipelines.extraction import extract_images as extract_images
     from regionfeat.pipelines.extractor import Extractor as Extractor
@@ -36,10 +38,12 @@ _HOMES = {
     "collate": "train.collate",
     "compare_stores": "data.comparison",
     "describe": "data.description",
+    "download_weights": "extract.downloading",
     "evaluate_run": "train.evaluation",
     "export": "pipelines.exporting",
     "extract_images": "pipelines.extraction",
     "import_features": "pipelines.importing",
+    "merge_stores": "data.merging",
     "open_dataset": "data.dataset",
     "open_store": "data.store",
     "prepare_dataset": "pipelines.preparation",

@@ -9,7 +9,7 @@ from regionfeat.commands.options import PATH, device_option
 from regionfeat.console import WITHIN_A_COMMAND, Commands
 
 _COMMANDS = [
-    *(stores.extract, stores.import_, stores.export),
+    *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
     *(learning.prepare, learning.train, learning.evaluate),
     *(checks.inspect, checks.verify, checks.compare),
 ]

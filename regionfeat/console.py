@@ -2,14 +2,16 @@
 
 import json
 import logging
+import signal
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from regionfeat.data.errors import RegionfeatError, SettingError
 
-FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED = 1, 2, 3, 130
+FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 WITHIN_A_COMMAND = object()
 
 _MOST_LISTED = 10
@@ -26,18 +28,33 @@ class Commands(click.Group):
         log.setLevel(logging.INFO)
         log.propagate = False  # A library may have given the root logger a handler.
         try:
-            return super().invoke(ctx)
+            with _sigterm_as_interrupt():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as after `| head`, which click ends quietly
         except (RegionfeatError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(WRONG_CALL if isinstance(error, SettingError) else FAILED)
-        except KeyboardInterrupt:
-            click.echo("\nStopped. Finished work is kept: run the same command to resume.", err=True)
-            ctx.exit(INTERRUPTED)
+        except KeyboardInterrupt as stop:
+            click.echo(
+                "\nStopped. Finished work is kept: run the same command, with no --overwrite, to resume.", err=True
+            )
+            ctx.exit(TERMINATED if signal.SIGTERM in stop.args else INTERRUPTED)
         finally:
             log.removeHandler(handler)
             log.propagate = True
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise KeyboardInterrupt(signal.SIGTERM)
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def show(facts: dict[str, Any], as_json: bool) -> None:

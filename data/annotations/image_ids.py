@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from regionfeat.data.annotations.questions import Naming
 from regionfeat.data.errors import RegionfeatError
 
-# HEIC cannot be decoded, but such a photo should fail with a reason rather than be passed over.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.options import PATH, device_option, json_option, overwrite_option
+from regionfeat.commands.options import PATH, BeamCommand, device_option, json_option, overwrite_option
 from regionfeat.console import PARTLY_DONE, show
 from regionfeat.data.annotations.formats import FORMATS
 from regionfeat.graphs import settings as graphs
 
 
-@click.command()
+@click.command(cls=BeamCommand)
 @click.argument("store", type=PATH)
 @click.argument("annotations", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")

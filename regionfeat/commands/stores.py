@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.options import PATH, device_option, overwrite_option
+from regionfeat.commands.options import PATH, BeamCommand, device_option, overwrite_option
 from regionfeat.console import PARTLY_DONE, shortened
 from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.extract import settings as extraction
@@ -16,7 +16,7 @@ _EXTRACTION = extraction.ExtractionSettings()
 _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 
 
-@click.command()
+@click.command(cls=BeamCommand)
 @click.argument("images", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
 @click.option(
@@ -45,6 +45,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 @device_option
 @_shard_size
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
+@click.option("--part", metavar="I/N", help="Take only the Ith of N stable shares of the images; see `merge`.")
 @overwrite_option
 @click.pass_context
 def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **options: Any) -> None:
@@ -77,7 +78,7 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
     _account(ctx, f"{out}: {report.imported:,} imported", others, [failure.reason for failure in report.failed])
 
 
-@click.command()
+@click.command(cls=BeamCommand)
 @click.argument("source", type=PATH, metavar="STORE|DATASET")
 @click.option(
     "--format",
@@ -98,6 +99,29 @@ def export(source: Path, format: str, out: Path, **options: Any) -> None:
     report = regionfeat.export(source, format, out, **options)
     already = f", {report.already_written:,} of them already written" if report.already_written else ""
     click.echo(f"{out}: {report.rows:,} {report.unit} as {format}{already}")
+
+
+@click.command()
+@click.argument("stores", nargs=-1, required=True, type=PATH, metavar="STORE...")
+@click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
+@_shard_size
+@overwrite_option
+@click.pass_context
+def merge(ctx: click.Context, /, stores: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Join stores, packing small shards and dropping superseded records."""
+    report = regionfeat.merge_stores(stores, out, **options)
+    failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
+    others = {"already stored": report.already_stored, "had failed": len(failed)}
+    _account(ctx, f"{out}: {report.copied:,} copied", others, failed)
+
+
+@click.command()
+@click.option("--out", required=True, type=PATH, metavar="WEIGHTS", help="The folder to give to `extract --weights`.")
+@click.option("--weights", default=_EXTRACTION.weights, metavar="W", help=f"Or {extraction.DETR_WEIGHTS}, or a file.")
+@click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
+def download(out: Path, **options: Any) -> None:
+    """Gather weights and label names, for machines with no network."""
+    click.echo(f"{out}: {', '.join(path.name for path in regionfeat.download_weights(out, **options))}")
 
 
 def _account(ctx: click.Context, done: str, others: dict[str, int], failed: list[str]) -> None:

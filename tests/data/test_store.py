@@ -3,7 +3,11 @@ import functools
 import json
 import os
 import pickle
+import random
+import shlex
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import lmdb
@@ -158,3 +162,35 @@ def test_loader_workers_read_a_store_that_the_parent_has_used(path, records, met
         np.testing.assert_array_equal(features[mask], regions.features)
         np.testing.assert_array_equal(boxes[mask], regions.boxes)
         assert not features[~mask].any()
+
+
+def test_no_flip_or_truncation_of_any_file_gives_wrong_data(path, records):
+    add_to_store(path, [newer := make_regions(records[0].id, seed=9)])  # so that there is a journal too
+    chance, noticed = random.Random(0), 0
+    files = sorted(file for file in path.rglob("*") if file.is_file())
+    for _ in range(1000):
+        intact = (file := chance.choice(files)).read_bytes()
+        # Most of a small shard is empty pages, so half of the flips aim at bytes that are in use.
+        place = chance.choice(np.flatnonzero(np.frombuffer(intact, np.uint8))) if chance.random() < 0.5 else None
+        place = chance.randrange(len(intact)) if place is None else place
+        flipped = intact[:place] + bytes([intact[place] ^ 1 << chance.randrange(8)]) + intact[place + 1 :]
+        file.write_bytes(flipped if chance.random() < 0.8 else intact[:place])
+        try:
+            read = list(regionfeat.open_store(path).values())
+        except RegionfeatError as error:
+            noticed += 1
+            assert file.name in str(error) or file.name == "manifest.json"  # noqa: PT017
+        else:
+            for ours, original in zip(read, [newer, *records[1:]], strict=True):
+                assert_same_regions(ours, original)
+        file.write_bytes(intact)
+    assert noticed > 500
+
+
+def test_a_moved_read_only_store_with_more_shards_than_descriptors(tmp_path):
+    make_store(tmp_path / "store", [make_regions(f"{n}.jpg", n) for n in range(60)], shard_size=1)
+    moved = shutil.move(tmp_path / "store", tmp_path / "moved")
+    before = {path: path.stat().st_mtime_ns for path in [moved, *moved.rglob("*")]}
+    command = f"ulimit -n 32; {shlex.join([sys.executable, '-m', 'regionfeat', 'verify', str(moved)])}"
+    assert "all 60 images" in subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout
+    assert before == {path: path.stat().st_mtime_ns for path in [moved, *moved.rglob("*")]}

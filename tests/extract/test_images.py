@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -79,4 +80,32 @@ def test_encodings_of_one_photo_agree(real_data):
 def test_a_damaged_file_gives_its_reason(tmp_path, pictures, kept, reason):
     (tmp_path / "x.jpg").write_bytes(pictures[0].read_bytes()[:kept])
     with pytest.raises(UnreadableImageError, match=reason):
+        decode_image(tmp_path / "x.jpg")
+
+
+@pytest.mark.parametrize("suffix", ["HEIC", "avif"])
+def test_phone_formats_are_read_upright(tmp_path, suffix):
+    pillow_heif.register_heif_opener()
+    upright = np.zeros((96, 64, 3), np.uint8)
+    upright[:48, :, 0], upright[:, :32, 2] = 250, 200
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / f"x.{suffix}", exif=exif.tobytes())
+    [image] = find_images([tmp_path]).images
+    assert np.abs(decode_image(image.path).astype(int) - upright).mean() < 8
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize(
+    ("side", "reason"), [(15_000, "truncated|not enough"), (16_000, "250 mega"), (60_000, "250 mega")]
+)
+def test_a_huge_image_is_refused_from_its_header(tmp_path, side, reason):
+    (tmp_path / "x.pbm").write_bytes(f"P4 {side} {side} ".encode())
+    with pytest.raises(UnreadableImageError, match=reason):
+        decode_image(tmp_path / "x.pbm")
+
+
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "x.jpg")
+    with pytest.raises(UnreadableImageError, match="not a regular file"):
         decode_image(tmp_path / "x.jpg")

@@ -14,7 +14,7 @@ from benchmarks import seeded
 from benchmarks.agreement import agreement, cosines
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.errors import WeightsUnavailableError
-from regionfeat.extract import convolution
+from regionfeat.extract import convolution, res5, tuned_engine
 from regionfeat.extract.convolution import cpu_has_bfloat16
 from regionfeat.extract.precision import Precision, usable_precisions
 from regionfeat.extract.recipe import Recipe
@@ -46,6 +46,22 @@ def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions
     results = list(extractor.map(pictures[:1]))
     assert_exact(agreement(plain_regions, results))
     np.testing.assert_allclose(results[0].scores, plain_regions[0].scores, rtol=1e-3)
+
+
+@pytest.mark.parametrize("fits", [20, 0])
+def test_running_out_of_memory_retries_in_smaller_pieces(seeded_weights, pictures, plain_regions, monkeypatch, fits):
+    def gather(table, windows, original=res5._gather_grids):
+        if len(windows) > fits:
+            raise torch.OutOfMemoryError
+        return original(table, windows)
+
+    monkeypatch.setattr(res5, "_gather_grids", gather)
+    monkeypatch.setattr(tuned_engine, "Res5", lambda state, dtype, fourier: res5.Res5(state, dtype, False))  # as a GPU
+    [(_, outcome)] = regionfeat.Extractor(seeded_weights, size=320, regions=10, precision="fp32").outcomes(pictures[:1])
+    if fits:
+        assert_exact(agreement(plain_regions, [outcome]))
+    else:
+        assert "ran out of memory" in str(outcome)
 
 
 def expected_regions(photo, labels):

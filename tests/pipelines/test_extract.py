@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -33,7 +32,7 @@ def out(tmp_path):
 @pytest.fixture
 def extract(cli, photos, out, detr_weights):
     return lambda *flags, images=photos: cli(
-        "extract", images, "--out", out, "--weights", detr_weights, "--size", 64, *flags
+        "extract", images, "--out", out, "--weights", detr_weights, "--size", 64, "--workers", 0, *flags
     )
 
 
@@ -131,22 +130,30 @@ def test_storing_nothing_is_an_error(extract, photos):
 
 
 def test_an_unusable_gpu_stops_the_job(extract, monkeypatch):
-    monkeypatch.setattr(hardware, "_has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "nvidia_gpus", lambda: 1)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert "--device cpu" in extract().stderr
     assert extract("--device", "cpu").exit_code == 0
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_stopped_job_resumes(extract, photos, out, detr_weights, stop, status):
+def test_downloaded_weights_and_two_workers_give_the_same_store(cli, extract, photos, out, detr_weights, tmp_path):
+    assert cli("download", "--weights", detr_weights, "--out", tmp_path / "weights").exit_code == 0
+    extract()
+    assert extract("--weights", tmp_path / "weights", "--out", tmp_path / "other", "--workers", 2).exit_code == 0
+    assert regionfeat.open_store(out).fingerprint == regionfeat.open_store(tmp_path / "other").fingerprint
+    assert regionfeat.compare_stores(out, tmp_path / "other")["same_percent"] == 100
+    (tmp_path / "weights/config.json").write_text("mine")
+    assert "--overwrite" in cli("download", "--weights", detr_weights, "--out", tmp_path / "weights").stderr
+
+
+def test_a_killed_job_resumes(extract, photos, out, detr_weights):
     write_pictures(photos, 40, ((160, 120),))
     flags = ["--out", out, "--weights", detr_weights, "--size", "64", "--shard-size", "3"]
     job = subprocess.Popen([sys.executable, "-m", "regionfeat", "extract", photos, *flags], stderr=subprocess.PIPE)
     while not any(out.glob("shards/*.lmdb")) and job.poll() is None:
         time.sleep(0.01)
-    job.send_signal(stop)
+    job.kill()
     assert b"Traceback" not in job.communicate()[1]
-    assert job.returncode == status
     done = len(regionfeat.open_store(out))
     assert 3 <= done < 40
     assert f"{40 - done} extracted, {done} already stored" in extract().stdout

@@ -1,0 +1,51 @@
+"""A detector that costs nothing, for measuring and testing the pipeline around it."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import synthetic
+from regionfeat.cli import main
+from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract_job import ExtractJob
+
+
+class TrivialExtractor:
+    """Gives 36 regions that depend on the file's name alone, and makes a real scene graph of them."""
+
+    device, precision = "nothing", "fp32"
+
+    def __init__(self, width: int) -> None:
+        self.feature_width = width
+        self._patterns = [synthetic.regions(np.random.default_rng(seed), width) for seed in range(8)]
+
+    def outcomes(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
+        for path in paths:
+            number = zlib.crc32(path.rpartition("/")[2].encode())
+            regions = dataclasses.replace(self._patterns[number % 8], width=480 + number % 100_000)
+            yield path, dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.2))
+
+
+class TrivialJob(ExtractJob):
+    def load_model(self) -> Any:
+        return TrivialExtractor(width=self.recipe.settings.size)  # --size stands for the features' width
+
+
+def write_weights(folder: Path) -> Path:
+    """Files that pass for weights as long as they are not loaded."""
+    folder.mkdir()
+    (folder / "pytorch_model.bin").touch()
+    for name, labels in zip(("objects", "attributes"), synthetic.LABELS, strict=True):
+        (folder / f"{name}_vocab.txt").write_text("\n".join(labels))
+    return folder
+
+
+def run_command(job: type[ExtractJob] = TrivialJob) -> None:
+    """The `regionfeat` program, with `job` in the place of the real one."""
+    extraction.ExtractJob = job
+    main()

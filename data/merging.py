@@ -1,0 +1,156 @@
+"""`merge`: copies several stores' current records into one, in full shards."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.defaults import SHARD_SIZE
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.files import Paths, as_paths, digest
+from regionfeat.data.fingerprint import require_same
+from regionfeat.data.folders import STORE
+from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.progress import Progress
+from regionfeat.data.store import Failure, Store
+from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.verification import lost_images
+
+_OUT = -1  # in place of an input's number, for what the output already holds
+
+_log = logging.getLogger(__name__)
+
+
+class MergeReport(NamedTuple):
+    copied: int
+    already_stored: int
+    failed: list[Failure]  # images that no store could extract
+
+
+def merge_stores(
+    stores: Paths, out: str | os.PathLike[str], *, shard_size: int = SHARD_SIZE, overwrite: bool = False
+) -> MergeReport:
+    """Join stores that have one fingerprint. They are left as they are.
+
+    Args:
+        stores: one or more. Merging one packs its small shards and drops its superseded records.
+        out: the store to make or add to.
+        shard_size: the most images in one shard.
+        overwrite: empty `out` first.
+    """
+    if shard_size < 1:
+        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    sources, out = [Store(path) for path in as_paths(stores)], Path(out)
+    if not sources or out.resolve() in (source.path for source in sources):
+        raise SettingError("give one or more stores, and an --out that is not among them")
+    first = sources[0]
+    for source in sources:
+        _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
+    _report_gaps(sources)
+    indexes = {number: source.entries for number, source in enumerate(sources)}
+    chosen = _choose(indexes)
+
+    with STORE.claim(out) as existing:
+        if overwrite or not existing:
+            existing = None
+        else:
+            _require_alike(existing, first.manifest, f"{first.path} does not go with {out}")
+            fold_journal(out)
+            held = Store(out)
+            intact = held.index.filter(~pc.field("id").isin(pa.array(sorted(lost_images(held)), pa.string())))
+            chosen = _choose({_OUT: intact, **indexes})
+        manifest = _manifest([source.manifest for source in sources] + [existing] * bool(existing))
+        if not existing:
+            STORE.clear(out)
+        STORE.write_manifest(out, {**manifest, "finished": False})
+        fold_journal(out)
+        wanted = chosen.filter(pc.field("store") != _OUT)
+        _copy(wanted, sources, out, shard_size)
+        fold_journal(out)
+        STORE.write_manifest(out, {**manifest, "finished": all(s.manifest.get("finished", True) for s in sources)})
+        return MergeReport(wanted["error"].null_count, len(chosen) - len(wanted), Store(out).failed)
+
+
+def _require_alike(first: dict[str, Any], other: dict[str, Any], problem: str) -> None:
+    facts = (
+        {"labels": digest(m["labels"]), **m["fingerprint"], "dtype": m["dtype"], "feature width": m["feature_width"]}
+        for m in (first, other)
+    )
+    require_same(next(facts), next(facts), problem, "Only stores that were made alike can be merged")
+
+
+def _manifest(manifests: Sequence[Any]) -> dict[str, Any]:
+    precisions = {manifest["precision"] for manifest in manifests}
+    return {
+        **manifests[0],
+        "precision": min(precisions - {"fp32"} or precisions),  # It is exact only if all of them are.
+        "parts": sorted({part for manifest in manifests for part in manifest.get("parts", [])}),
+    }
+
+
+def _report_gaps(sources: list[Store]) -> None:
+    for source in sources:
+        if not source.manifest.get("finished", True):
+            _log.warning("Warning: the job on %s has not finished. Finish it, and merge again", source.path)
+    parts = {part for source in sources for part in source.manifest.get("parts", [])}
+    for count in {int(part.partition("/")[2]) for part in parts}:
+        if absent := [part for number in range(1, count + 1) if (part := f"{number}/{count}") not in parts]:
+            _log.warning("Warning: %d of the %d parts are not among these, such as %s", len(absent), count, absent[0])
+
+
+def _choose(indexes: dict[int, pa.Table]) -> pa.Table:
+    """One entry for each image, with the number of its `store`."""
+    numbered = (index.append_column("store", pa.array(np.full(len(index), n))) for n, index in indexes.items())
+    table = pa.concat_tables(numbered).combine_chunks().sort_by("id")
+    if len(table) < 2:
+        return table
+    as_next = pc.equal(table["id"][:-1], table["id"][1:]).to_numpy()
+    keep = ~(np.append(as_next, False) | np.append(False, as_next))
+    (rows,) = np.nonzero(~keep)
+    for _, rivals in itertools.groupby(zip(rows, _entries(table.take(rows)), strict=True), lambda pair: pair[1][1].id):
+        (best_row, (_, best)), *others = rivals
+        for row, (_, entry) in others:
+            if _supersedes(entry, best):
+                best_row, best = row, entry
+        keep[best_row] = True
+    return table.filter(keep)
+
+
+def _supersedes(entry: Entry, other: Entry) -> bool:
+    """Refuses two pictures with one id."""
+    if entry.error or other.error:
+        return not entry.error
+    same_file = (entry.source_bytes, entry.source_mtime_ns) == (other.source_bytes, other.source_mtime_ns)
+    if entry.checksum == other.checksum or (same_file and os.path.basename(entry.source) in entry.id):
+        return False
+    if entry.source != other.source:
+        raise RegionfeatError(
+            f"two different images have the id {entry.id}: {other.source} and {entry.source}. "
+            "Extract them with a --root further up, so that their ids differ"
+        )
+    return entry.source_mtime_ns > other.source_mtime_ns
+
+
+def _entries(table: pa.Table) -> Iterator[tuple[int, Entry]]:
+    for batch in table.to_batches(10_000):
+        for *fields, store in zip(*batch.to_pydict().values(), strict=True):
+            yield store, Entry(*fields)
+
+
+def _copy(entries: pa.Table, sources: list[Store], out: Path, shard_size: int) -> None:
+    in_disk_order = entries.sort_by([(name, "ascending") for name in ("store", "shard", "offset")])
+    with StoreWriter(out, shard_size) as writer, Progress(len(entries), "images") as progress:
+        for done, (store, entry) in enumerate(_entries(in_disk_order)):
+            source = Entry(*entry[:4])
+            if entry.error:
+                writer.add_failure(source, entry.error)
+            else:
+                source = source._replace(regions=entry.regions, graph_source=entry.graph_source)
+                writer.add_records(source, *sources[store].records(entry.id))
+            progress.update(done)
