@@ -10,12 +10,10 @@ import pyarrow as pa
 from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, part_path
 from regionfeat.data.records import decode_scene_graph
 from regionfeat.data.store import Store
-from regionfeat.data.tables import table_of, write_table
-from regionfeat.graphs.hypergraph import WordGraph, dependency_graph, flatten_scene_graph, sample_hyperedges
+from regionfeat.data.tables import write_table
 from regionfeat.graphs.parsing import Parser
+from regionfeat.pipelines.analysis import analyse_scenes, analyse_sentences
 from regionfeat.pipelines.runner import Job
-
-_TEXT_SCHEMA = pa.schema(list(EXAMPLE_SCHEMA)[EXAMPLE_SCHEMA.get_field_index("words") :])
 
 
 class Part(NamedTuple):
@@ -62,15 +60,8 @@ class PrepareJob(Job[Tools, Part]):
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
         sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct question is parsed once
         distinct = [sentence.split() for sentence in sentences.dictionary.to_pylist()]
-        text = self._analyse(distinct, parser).take(sentences.indices)
+        text = analyse_sentences(distinct, parser, self.walks, self.walk_length).take(sentences.indices)
         return pa.table(rows.drop_columns("sentence").columns + text.columns, schema=EXAMPLE_SCHEMA)
-
-    def _analyse(self, sentences: list[list[str]], parser: Parser | None) -> pa.Table:
-        if parser is None:
-            return table_of([(words, None, None, None) for words in sentences], _TEXT_SCHEMA)
-        heads, dependencies = zip(*parser.parse(sentences), strict=True)
-        hyperedges = sample_hyperedges(list(map(dependency_graph, sentences, heads)), self.walks, self.walk_length)
-        return pa.table([sentences, heads, dependencies, hyperedges], schema=_TEXT_SCHEMA)
 
     def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
         image_ids = rows["image"].to_pylist()
@@ -78,9 +69,6 @@ class PrepareJob(Job[Tools, Part]):
             tools.store.scene_graph(image_id) if annotated is None else decode_scene_graph(annotated)
             for image_id, annotated in zip(image_ids, rows["annotated"].to_pylist(), strict=True)
         )
-        graphs = [flatten_scene_graph(scene) if scene else WordGraph([], []) for scene in scenes]
         checksums = zip(*map(tools.store.checksums, image_ids), strict=True)
-        hyperedges = sample_hyperedges(graphs, self.walks, self.walk_length)
-        return pa.table(
-            [image_ids, rows["known_as"], *checksums, *zip(*graphs, strict=True), hyperedges], schema=IMAGE_SCHEMA
-        )
+        graphs = analyse_scenes(scenes, self.walks, self.walk_length)
+        return pa.table([image_ids, rows["known_as"], *checksums, *graphs.columns], schema=IMAGE_SCHEMA)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from regionfeat.data.store import Store as Store
     from regionfeat.data.store import open_store as open_store
     from regionfeat.data.verification import verify as verify
+    from regionfeat.pages.viewing import write_page as write_page
+    from regionfeat.pipelines.asking import ask_question as ask_question
     from regionfeat.pipelines.exporting import export as export
     from regionfeat.pipelines.extraction import extract_images as extract_images
     from regionfeat.pipelines.extractor import Extractor as Extractor
@@ -33,6 +35,7 @@ _HOMES = {
     "Relation": "data.regions",
     "Store": "data.store",
     "UnreadableImageError": "data.errors",
+    "ask_question": "pipelines.asking",
     "collate": "train.collate",
     "compare_stores": "data.comparison",
     "describe": "data.description",
@@ -45,6 +48,7 @@ _HOMES = {
     "prepare_dataset": "pipelines.preparation",
     "train_head": "train.training",
     "verify": "data.verification",
+    "write_page": "pages.viewing",
 }
 __all__ = list(_HOMES)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from regionfeat.commands import checks, learning, stores
+from regionfeat.commands import checks, learning, pages, stores
 from regionfeat.commands.options import PATH, device_option
 from regionfeat.console import WITHIN_A_COMMAND, Commands
 
@@ -12,6 +12,7 @@ _COMMANDS = [
     *(stores.extract, stores.import_, stores.export),
     *(learning.prepare, learning.train, learning.evaluate),
     *(checks.inspect, checks.verify, checks.compare),
+    *(pages.view, pages.ask),
 ]
 
 

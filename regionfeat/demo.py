@@ -1,7 +1,10 @@
 """`regionfeat demo`: the whole chain on a small scale, through the very commands that it prints."""
 
+import io
+import json
 import shlex
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,11 +25,15 @@ _RELATIONS_SHOWN = 3
 def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str | None = None) -> None:
     """Work in `out`. `invoke` runs one command line and returns its exit status."""
 
-    def run(command: str, *arguments: object) -> None:
+    def run(command: str, *arguments: object) -> str:
         words = [command, *map(str, arguments), *(["--device", device] if device and command != "prepare" else [])]
         click.secho(f"\n$ regionfeat {shlex.join(words)}", bold=True)
-        if invoke(words):
+        with redirect_stdout(io.StringIO()) as printed:
+            status = invoke(words)
+        click.echo(printed.getvalue(), nl=False)
+        if status:
             raise RegionfeatError(f"the demo's {command} step failed on some of its inputs; try it with a new --out")
+        return printed.getvalue()
 
     _heading("1. Regions and scene graphs of real photos")
     click.echo("The photos are sample images from scikit-image.")
@@ -36,6 +43,7 @@ def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str |
     run("extract", out / "photos", "--out", store, *([] if published else ["--weights", DETR_WEIGHTS]))
     for regions in regionfeat.open_store(store).values():
         _print_findings(regions)
+    run("view", store, "--out", out / "photos.html", "--overwrite")
 
     _heading("2. A generated question set")
     click.echo(
@@ -53,17 +61,21 @@ def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str |
         run("prepare", store, questions, "--split", split, "--out", out / f"{split}.dataset", *parsing)
 
     _heading("3. The top-down head, and the same head blind")
+    scores = []
     for name, options in (("topdown", []), ("blind", ["--blind"])):
         run("train", out / "train.dataset", "--head", "topdown", "--out", out / f"{name}.run", *options)
-        run("evaluate", out / f"{name}.run", out / "test.dataset")
+        scores.append(json.loads(run("evaluate", out / f"{name}.run", out / "test.dataset", "--json"))["accuracy"])
 
-    seeing, blind = (
-        regionfeat.evaluate_run(out / f"{name}.run", out / "test.dataset", device=device)["accuracy"]
-        for name in ("topdown", "blind")
-    )
+    _heading("4. Where the head looks")
+    trained, page = out / "topdown.run", out / "topdown.html"
+    run("ask", trained, collages / "test-000.jpg", "What is on the left?", "--html", out / "answer.html", "--overwrite")
+    run("view", trained, "--dataset", out / "test.dataset", "--out", page, "--overwrite")
+
+    seeing, blind = scores
     _heading("Result")
     click.echo(f"On the generated test questions, topdown scores {seeing:.1f}% and the blind floor {blind:.1f}%.")
     click.echo(f"Everything is in {out}. Run the commands above on your own photos and questions.")
+    click.echo(f"To see its answers and attention, open {page.resolve().as_uri()}")
 
 
 def _heading(text: str) -> None:

@@ -12,6 +12,9 @@ def test_the_demo_finds_objects_and_beats_the_blind_floor(cli, tmp_path, detr_we
     assert re.search(r"photos/cat\.jpg.*\n  objects: +cat", result.stdout)
     assert result.stderr.count("Extracting 5 images") == 1
     commands = re.findall(r"^\$ regionfeat (\w+)", result.stdout, re.MULTILINE)
-    assert commands == ["extract"] * 2 + ["prepare"] * 2 + ["train", "evaluate"] * 2
+    assert commands == ["extract", "view", "extract", *["prepare"] * 2, *["train", "evaluate"] * 2, "ask", "view"]
     seeing, blind = map(float, re.search(r"scores ([\d.]+)% and the blind floor ([\d.]+)%", result.stdout).groups())
     assert seeing > blind + 20
+    page = tmp_path / "demo" / "topdown.html"
+    assert result.stdout.endswith(f"{page.as_uri()}\n")
+    assert f"{seeing:.1f}%" in page.read_text()

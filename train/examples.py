@@ -16,6 +16,7 @@ from regionfeat.data.lookahead import look_ahead
 from regionfeat.train.batch import Batch
 from regionfeat.train.collate import pad
 from regionfeat.train.graphs import SceneGraphs, no_graphs, question_graphs
+from regionfeat.train.image_source import ImageSource
 from regionfeat.train.scores import credit
 from regionfeat.train.settings import Settings
 from regionfeat.train.vocabulary import PADDING, Vocabulary
@@ -46,7 +47,7 @@ class Examples:
     """Rows of `read_examples`, in a run's numbers."""
 
     def __init__(
-        self, datasets: Sequence[Dataset], table: pa.Table, vocabulary: Vocabulary, settings: Settings
+        self, datasets: Sequence[ImageSource], table: pa.Table, vocabulary: Vocabulary, settings: Settings
     ) -> None:
         self._settings = settings
         self._words = vocabulary.encode_words(table["words"], settings.most_words)

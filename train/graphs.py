@@ -12,6 +12,7 @@ from torch import Tensor
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.text import tokenise
+from regionfeat.train.image_source import ImageSource
 from regionfeat.train.vocabulary import PADDING, Vocabulary
 
 _WORDS_PER_NODE = 4
@@ -52,7 +53,7 @@ def node_words(datasets: Sequence[Dataset]) -> set[str]:
 class SceneGraphs:
     """The scene graphs of the datasets' images, a row each, in the order of their `images` tables."""
 
-    def __init__(self, datasets: Sequence[Dataset], vocabulary: Vocabulary) -> None:
+    def __init__(self, datasets: Sequence[ImageSource], vocabulary: Vocabulary) -> None:
         table = pa.concat_tables(dataset.images(["nodes", "edges", "hyperedges"]) for dataset in datasets)
         nodes = table["nodes"].combine_chunks()
         names = nodes.flatten().dictionary_encode()

@@ -13,7 +13,7 @@ from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import RUN
 from regionfeat.data.run import BEST, VOCABULARY
 from regionfeat.train.checkpoints import load_checkpoint
-from regionfeat.train.examples import Examples, read_examples
+from regionfeat.train.examples import Examples, Rows, read_examples
 from regionfeat.train.heads import head_class
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.settings import Settings
@@ -42,7 +42,7 @@ class Run:
     """The best checkpoint, with its settings and vocabulary."""
 
     def __init__(self, path: str | os.PathLike[str], device: torch.device) -> None:
-        self.path = Path(path)
+        self.path, self.device = Path(path), device
         self.manifest = RUN.read_manifest(self.path)
         if not (self.path / BEST).exists():
             raise RegionfeatError(f"{self.path} has not finished an epoch; run the same `regionfeat train` again")
@@ -54,7 +54,8 @@ class Run:
         load_checkpoint(self.path / BEST, self.model)
         self.model.to(device).eval()
 
-    def examples(self, dataset: Dataset) -> Examples:
-        """The dataset in this run's numbers. Refused if it differs in anything that the head uses."""
+    def examples(self, dataset: Dataset, rows: Rows | None = None) -> Examples:
+        """The dataset or its `rows` in this run's numbers. Refused if it differs in anything that the head uses."""
         require_suitable(dataset, self.settings, self.manifest, self.path)
-        return Examples([dataset], read_examples([dataset], self.settings), self.vocabulary, self.settings)
+        table = read_examples([dataset], self.settings)
+        return Examples([dataset], table if rows is None else table.take(rows), self.vocabulary, self.settings)

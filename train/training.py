@@ -78,14 +78,16 @@ def train_head(
     with RUN.claim(out) as existing, repeatable(place):
         model, sizes = _new_model(head, chosen, vocabulary, sources, training)
         manifest = _manifest(head, chosen, sizes, schedule, sources, judges) | {"answers": digest(vocabulary.answers)}
+        locations = {"datasets": {"training": _seen_from(out, sources), "validation": _seen_from(out, judges)}}
         if existing and not overwrite and any((out / name).exists() for name in (BEST, LAST)):
             cure = "Use the same settings, another --out, or --overwrite"
             require_same(_identity(existing), _identity(manifest), f"{out} was started otherwise", cure)
             if not (out / LAST).exists() and len(read_metrics(out)) > 1:
                 raise RegionfeatError(f"{out} cannot be resumed without its {LAST}; use another --out, or --overwrite")
+            RUN.write_manifest(out, existing | locations)  # which may have moved
         else:
             RUN.clear(out)
-            RUN.write_manifest(out, manifest)
+            RUN.write_manifest(out, manifest | locations)
             write_json(out / VOCABULARY, vocabulary._asdict())
         validate = partial(data.validate, model, place) if data.validation else None
         trainer = Trainer(out, model.to(place), chosen, schedule, training, validate, place)
@@ -143,6 +145,11 @@ def _manifest(
         "training_data": [dataset.digest() for dataset in sources],
         "validation_data": [dataset.digest() for dataset in judges],
     }
+
+
+def _seen_from(run: Path, datasets: Sequence[Dataset]) -> list[str]:
+    """Relative paths, so that a run and its data can be moved together."""
+    return [os.path.relpath(dataset.path.resolve(), run.resolve()) for dataset in datasets]
 
 
 def _identity(manifest: dict[str, Any]) -> dict[str, Any]:

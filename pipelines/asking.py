@@ -1,0 +1,165 @@
+"""`ask`: a run's answer about a new photo, by the same steps as `extract`, `prepare` and `evaluate`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+
+from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError, WeightsUnavailableError
+from regionfeat.data.fingerprint import require_same
+from regionfeat.data.regions import Regions
+from regionfeat.data.text import tokenise
+from regionfeat.extract.decoding import decode_image
+from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.parsing import Parser
+from regionfeat.pipelines.analysis import analyse_scenes, analyse_sentences
+from regionfeat.train.explanation import Explanation
+from regionfeat.train.image_source import OnePhoto
+
+if TYPE_CHECKING:
+    from regionfeat.train.run import Run
+
+LONGEST_QUESTION = 2000
+
+_REGIONS_LISTED = 3
+
+
+class Reply(NamedTuple):
+    """`question` and `scene` hold what a dataset's rows would. A blind run extracts no `regions`."""
+
+    head: str
+    image: Path
+    question: dict[str, Any]
+    scene: dict[str, Any]
+    regions: Regions | None
+    explanation: Explanation
+
+    @property
+    def answer(self) -> str:
+        return self.explanation.answer
+
+    @property
+    def unknown_words(self) -> list[str]:
+        """Those that the run never met in training."""
+        return [word for word, known in zip(self.question["words"], self.explanation.known, strict=False) if not known]
+
+    @property
+    def unread_words(self) -> list[str]:
+        """Those past the run's `most_words`."""
+        return self.question["words"][len(self.explanation.known) :]
+
+    def facts(self) -> dict[str, Any]:
+        """As plain values that JSON can hold."""
+        weights, regions = self.explanation.attention.regions, self.regions
+        rows = sorted(range(len(weights)), key=lambda row: -weights[row])[:_REGIONS_LISTED]
+        return {
+            **self.explanation.candidates[0]._asdict(),
+            "candidates": [candidate._asdict() for candidate in self.explanation.candidates],
+            "looked_at": [
+                {"row": row, "object": regions.objects[row], "box": regions.boxes[row].tolist(), "weight": weights[row]}
+                for row in rows
+                if regions is not None
+            ],
+            "unknown_words": self.unknown_words,
+            "unread_words": self.unread_words,
+        }
+
+
+def ask_question(
+    run: str | os.PathLike[str],
+    image: str | os.PathLike[str],
+    question: str,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    parser: str | None = None,
+    device: str | None = None,
+) -> Reply:
+    """Answer a question about an image file, which is extracted as the run's training images were.
+
+    Args:
+        run: a trained run.
+        image: the photo.
+        question: at most 2,000 characters.
+        weights: the run's detector, if it is no longer where it was.
+        parser: the run's spaCy model, if it is a folder rather than installed.
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+    """
+    words = _words_of(question)
+    try:
+        decode_image(image)
+    except UnreadableImageError as error:
+        raise UnreadableImageError(f"{os.fspath(image)}: {error}") from error
+
+    # Here, so that a mistaken call is refused before torch loads.
+    from regionfeat.train.devices import training_device
+    from regionfeat.train.examples import Examples
+    from regionfeat.train.explaining import explain
+    from regionfeat.train.run import Run
+
+    trained = Run(run, training_device(device))
+    settings, preparation = trained.settings, trained.manifest["preparation"]
+    regions = None if settings.blind else _extract(trained, image, weights, device)
+    walking = preparation["walks"], preparation["walk_length"]
+    text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
+    scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
+    row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
+    (explanation,) = explain(trained, Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings))
+    asked = {"text": question, **text.to_pylist()[0]}
+    return Reply(trained.manifest["head"], Path(image), asked, scene.to_pylist()[0], regions, explanation)
+
+
+def _words_of(question: str) -> list[str]:
+    if len(question) > LONGEST_QUESTION:
+        raise SettingError(f"the question has {len(question):,} characters; shorten it to {LONGEST_QUESTION:,}")
+    if not (words := tokenise(question)):
+        raise SettingError('the question has no words; ask one such as "What is on the table?"')
+    return words
+
+
+def _extract(
+    run: "Run", image: str | os.PathLike[str], weights: str | os.PathLike[str] | None, device: str | None
+) -> Regions:
+    from regionfeat.pipelines.extractor import Extractor
+
+    fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
+    if extraction["weights"] is None:
+        raise RegionfeatError(
+            f"{run.path} was trained on imported features, so it has no detector for a new photo. "
+            "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
+        )
+    if run.settings.uses_graphs and (source := run.manifest["preparation"]["scene_graphs"]) != "geometric":
+        raise RegionfeatError(
+            f"{run.path} was trained on {source} scene graphs, which a new photo lacks. "
+            "Train on a dataset prepared without --scene-graphs"
+        )
+    settings = ExtractionSettings(
+        weights or extraction["weights"],
+        fingerprint["regions"],
+        fingerprint["size"],
+        dtype=extraction["dtype"],
+        device=device,
+    )
+    cure = "Pass the weights that extracted its training images as --weights"
+    try:
+        recipe = Recipe.from_settings(settings)
+    except WeightsUnavailableError as error:
+        if weights:
+            raise
+        raise WeightsUnavailableError(f"{run.path} needs {settings.weights}, which cannot be had. {cure}") from error
+    require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
+    return Extractor.from_recipe(recipe, extraction["precision"])(image)
+
+
+def _parser_of(run: "Run", given: str | None) -> Parser:
+    recorded = run.manifest["preparation"]["parser"]
+    needs = f"{run.path} needs the spaCy model {recorded}"
+    cure = "Install that version, or pass its folder as --parser"
+    try:
+        parser = Parser(given or recorded.rpartition("-")[0])
+    except RegionfeatError as error:
+        raise RegionfeatError(f"{needs}, which cannot be loaded. {cure}") from error
+    if parser.name != recorded:
+        raise RegionfeatError(f"{needs}, not {parser.name}. {cure}")
+    return parser

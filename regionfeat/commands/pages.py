@@ -1,0 +1,60 @@
+"""Commands that show what a model saw."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import regionfeat
+from regionfeat.commands.options import PATH, device_option, json_option
+from regionfeat.console import show
+from regionfeat.pages.settings import SAMPLE
+
+_overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the page.")
+
+
+@click.command()
+@click.argument("path", type=PATH, metavar="STORE|DATASET|RUN")
+@click.option("--out", required=True, type=PATH, metavar="FILE.html", help="The page to write.")
+@click.option("--sample", default=SAMPLE, metavar="N", help="How many images, or for a run questions, to show.")
+@click.option("--seed", default=0, metavar="N", help="Chooses the sample.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Show this image instead. Can be repeated.")
+@click.option("--photos", type=PATH, metavar="FOLDER", help="The photos, if they have moved or the store is imported.")
+@click.option("--dataset", type=PATH, metavar="DATASET", help="A run's questions.  [default: its validation data]")
+@device_option
+@_overwrite_option
+def view(path: Path, out: Path, **options: Any) -> None:
+    """Write a page of regions, graphs or attention."""
+    regionfeat.write_page(path, out, **options)
+    click.echo(f"{out}: open it in a browser")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("image", type=PATH)
+@click.argument("question")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page of where the head looked.")
+@json_option
+@click.option("--weights", metavar="W", help="The run's detector, if it has moved.")
+@click.option("--parser", metavar="FOLDER", help="The run's spaCy model, if it is not an installed one.")
+@device_option
+@_overwrite_option
+def ask(
+    run: Path, image: Path, question: str, html: Path | None, as_json: bool, overwrite: bool, **options: Any
+) -> None:
+    """Answer a question about a new photo."""
+    from regionfeat.pages.rendering import require_free
+
+    if html:
+        require_free(html, overwrite)
+    reply = regionfeat.ask_question(run, image, question, **options)
+    if reply.unknown_words:
+        click.echo(f"The run never met these words: {', '.join(reply.unknown_words)}", err=True)
+    if reply.unread_words:
+        click.echo(f"The run reads only the first {len(reply.explanation.known)} words", err=True)
+    if as_json:
+        show(reply.facts(), as_json)
+    else:
+        click.echo(reply.answer)
+    if html:
+        regionfeat.write_page(reply, html, overwrite=overwrite)

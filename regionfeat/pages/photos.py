@@ -1,0 +1,108 @@
+"""Finds a stored image's photo, and makes it small enough to embed."""
+
+import base64
+import io
+import logging
+import math
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+from PIL import Image
+
+from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.regions import Regions
+from regionfeat.data.store import Store
+from regionfeat.extract.decoding import decode_image
+from regionfeat.extract.sources import describe_file, find_images
+
+_LONGEST_SIDE = 800
+_SHAPE_TOLERANCE = 0.02  # a resized copy will do
+
+_log = logging.getLogger(__name__)
+
+
+class Photo(NamedTuple):
+    """`width` and `height` are those that the boxes refer to. With no `uri`, `note` says why."""
+
+    width: int
+    height: int
+    uri: str | None
+    note: str | None = None
+
+
+def read_photo(path: str | os.PathLike[str]) -> Photo:
+    """Upright, shrunk, and without its metadata."""
+    image = Image.fromarray(decode_image(path))
+    width, height = image.size
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return Photo(width, height, data_uri(image, "jpeg"))
+
+
+def data_uri(image: Image.Image, format: str) -> str:
+    encoded = io.BytesIO()
+    image.save(encoded, format, quality=80)
+    return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+class Album:
+    """A store's photos: where they were extracted from if they are unchanged, and otherwise in `folder`."""
+
+    def __init__(self, store: Store, folder: Path | None) -> None:
+        self.store, self._folder = store, folder
+        self._has_warned = False
+
+    def photo(self, regions: Regions) -> Photo:
+        path = self._source(regions.id) or self._in_folder(regions.id)
+        if path is None:
+            cure = "not in the --photos folder, or not alone by its name" if self._folder else "see --photos"
+            return self._blank(regions, f"The photo was not found ({cure})")
+        try:
+            photo = read_photo(path)
+        except UnreadableImageError:
+            return self._blank(regions, "The photo cannot be read")
+        if not math.isclose(photo.width * regions.height, photo.height * regions.width, rel_tol=_SHAPE_TOLERANCE):
+            return self._blank(regions, f"The photo of this name has another shape, {photo.width} by {photo.height}")
+        return photo._replace(width=regions.width, height=regions.height)
+
+    def _blank(self, regions: Regions, reason: str) -> Photo:
+        note = f"{reason}, so the boxes are drawn on a blank."
+        if not self._has_warned:
+            _log.warning("%s: %s", regions.id, note)
+            self._has_warned = True
+        return Photo(regions.width, regions.height, None, note)
+
+    def _source(self, image_id: str) -> str | None:
+        if self.store.manifest["weights"] is None:  # imported, so the source is a file of features
+            return None
+        (entry,) = self.store.index.slice(pc.index(self.store.index["id"], image_id).as_py(), 1).to_pylist()
+        file = describe_file(image_id, entry["source"])
+        return file.path if (file.size, file.mtime_ns) == (entry["source_bytes"], entry["source_mtime_ns"]) else None
+
+    @cached_property
+    def _listing(self) -> tuple[dict[str, str], ImageFinder]:
+        assert self._folder is not None
+        paths = {image.id: image.path for image in find_images([self._folder]).images}
+        if not paths:
+            raise RegionfeatError(f"{self._folder} holds no images; --photos takes the folder that does")
+        return paths, ImageFinder(paths)
+
+    def _in_folder(self, image_id: str) -> str | None:
+        """The folder may have been renamed, so the id's own folders are dropped for as long as it stays unique."""
+        if self._folder is None:
+            return None
+        paths, finder = self._listing
+        parts = image_id.split("/")
+        for start in range(len(parts)):
+            ending = "/".join(parts[start:])
+            if start and pc.sum(pc.ends_with(self.store.index["id"], f"/{ending}")).as_py() > 1:
+                break
+            try:
+                if found := finder.find(ending, "any"):
+                    return paths[found]
+            except RegionfeatError:  # several files
+                break
+        return None

@@ -1,0 +1,120 @@
+"""The page of a run: its curves, its scores, and some right and wrong answers with their attention."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from regionfeat.data.dataset import Dataset
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.run import best_epoch, read_metrics
+from regionfeat.pages.cards import AnswerCard, answer_card
+from regionfeat.pages.choosing import named_images
+from regionfeat.pages.curve_drawing import draw_curve
+from regionfeat.pages.data_pages import origin, rows_by_image
+from regionfeat.pages.photos import Album
+from regionfeat.pages.rendering import Page
+from regionfeat.pages.settings import PageSettings
+from regionfeat.train.devices import training_device
+from regionfeat.train.examples import Rows
+from regionfeat.train.explaining import explain
+from regionfeat.train.review import Questions, answers_to, questions_for
+from regionfeat.train.run import Run, require_suitable
+from regionfeat.train.scores import answer_scores, mean_by, percent
+
+MOST_SCORED = 5000
+
+_CURVES = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)"}
+_TYPES = {"answer_type": "By answer type", "question_type": "By question type"}
+
+_log = logging.getLogger(__name__)
+
+
+def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: str | None) -> Page:
+    run, epochs = Run(path, training_device(device)), read_metrics(path)
+    best, schedule = best_epoch(epochs) if epochs else {}, run.manifest["schedule"]
+    sees_graphs = run.settings.uses_graphs and not run.settings.blind
+    facts = {
+        "Head": run.manifest["head"] + (", blind" if run.settings.blind else ""),
+        "Best epoch": f"{best['epoch']} of {len(epochs)}" if best else None,
+        "Validation accuracy": f"{best['val_accuracy']:.1f}%" if "val_accuracy" in best else None,
+        "Answers": f"{run.sizes.answers:,}",
+        "Recipe": f"{schedule['optimizer']} at {schedule['learning_rate']:g}, batches of {schedule['batch_size']}",
+        **origin(run.manifest),
+        "Scene graphs": run.manifest["preparation"]["scene_graphs"] if sees_graphs else None,
+    }
+    curves = {
+        title: draw_curve({epoch["epoch"]: epoch[name] for epoch in epochs})
+        for name, title in _CURVES.items()
+        if name in best
+    }
+    content: dict[str, Any] = {"curves": curves, "best_epoch": best.get("epoch"), "questions": None}
+    try:
+        questions = questions_for(run, dataset)
+        require_suitable(questions.dataset, run.settings, run.manifest, path)
+        album = Album(questions.dataset.store, settings.photos)
+    except RegionfeatError as error:
+        if dataset or settings.ids:
+            raise
+        _log.warning("Showing only the curves; --dataset adds scores and examples. The cause: %s", error)
+    else:
+        content |= _review(run, questions, album, settings)
+    return Page("run", path.resolve().name, facts, content)
+
+
+def _review(run: Run, questions: Questions, album: Album, settings: PageSettings) -> dict[str, Any]:
+    dataset, rows, scores = questions.dataset, questions.rows, None
+    table = dataset.examples(["image", "answers", "scored", *_TYPES])
+    groups = _by_id(dataset, table, settings) if settings.ids else {}
+    if dataset.has_answers() and len(eligible := rows[table["scored"].to_numpy()[rows]]):
+        rows = np.array(settings.draw(eligible.tolist(), MOST_SCORED))
+        credits = answer_scores(answers_to(run, dataset, rows), table["answers"].take(rows))
+        scores = {"count": len(rows), "total": len(eligible), **_scores(credits, table.take(rows))}
+        groups = groups or _right_and_wrong(rows[credits > 0].tolist(), rows[credits == 0].tolist(), settings)
+    groups = groups or {"Answers": settings.draw(rows.tolist(), settings.sample)}
+    cards = iter(_cards(run, dataset, np.array([row for group in groups.values() for row in group]), album))
+    return {
+        "questions": questions,
+        "dataset_name": dataset.path.resolve().name,
+        "scores": scores,
+        "settings": settings,
+        "groups": {title: [next(cards) for _ in group] for title, group in groups.items() if group},
+    }
+
+
+def _by_id(dataset: Dataset, table: pa.Table, settings: PageSettings) -> dict[str, list[int]]:
+    named = named_images(table["image"].unique().to_pylist(), settings.ids, dataset.path)
+    return {"Answers": np.flatnonzero(pc.is_in(table["image"], pa.array(named)).to_numpy()).tolist()}
+
+
+def _right_and_wrong(right: list[int], wrong: list[int], settings: PageSettings) -> dict[str, list[int]]:
+    """Half of each, unless one kind is short."""
+    mistakes = settings.draw(wrong, max(settings.sample // 2, settings.sample - len(right)))
+    return {"Right answers": settings.draw(right, settings.sample - len(mistakes)), "Wrong answers": mistakes}
+
+
+def _scores(credits: NDArray[np.float64], table: pa.Table) -> dict[str, Any]:
+    """Each type comes with its accuracy and its count, the commonest first."""
+    by_type = {}
+    for name, title in _TYPES.items():
+        types = table[name].to_pylist()
+        if means := mean_by(credits, types):
+            by_type[title] = [
+                (kind, means[kind], count) for kind, count in Counter(types).most_common() if kind in means
+            ]
+    return {"accuracy": percent(credits), "by_type": by_type}
+
+
+def _cards(run: Run, dataset: Dataset, rows: Rows, album: Album) -> list[AnswerCard]:
+    table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows))
+    credits = answer_scores([explanation.answer for explanation in explanations], table["answers"]).tolist()
+    prepared, cards = rows_by_image(dataset.images(), table["image"].to_pylist()), []
+    for question, explanation, credit in zip(table.to_pylist(), explanations, credits, strict=True):
+        regions, earned = dataset.store[question["image"]], credit if question["answers"] else None
+        cards.append(answer_card(question, prepared[regions.id][0], regions, album.photo(regions), explanation, earned))
+    return cards

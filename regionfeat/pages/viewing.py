@@ -1,0 +1,71 @@
+"""`view`: one self-contained page of a store, a dataset, a run or an answer."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
+from regionfeat.pages.cards import answer_card
+from regionfeat.pages.data_pages import dataset_page, store_page
+from regionfeat.pages.photos import read_photo
+from regionfeat.pages.rendering import Page, render, require_free
+from regionfeat.pages.settings import SAMPLE, PageSettings
+from regionfeat.pipelines.asking import Reply
+
+
+def write_page(
+    subject: str | os.PathLike[str] | Reply,
+    out: str | os.PathLike[str],
+    *,
+    sample: int = SAMPLE,
+    seed: int = 0,
+    ids: str | Sequence[str] = (),
+    photos: str | os.PathLike[str] | None = None,
+    dataset: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write an HTML page that needs no other file and no network.
+
+    Args:
+        subject: a store, a dataset, a run, or what `ask_question` returned.
+        out: the file to write.
+        sample: how many images to show, or for a run how many questions.
+        seed: chooses the sample.
+        ids: images to show instead of a sample, found as an annotation's are.
+        photos: a folder to look in for photos that have moved, or that an imported store never had.
+        dataset: the questions to put to a run. By default, those that it was validated on.
+        device: where a run's head runs: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        overwrite: replace the file.
+    """
+    named = [ids] if isinstance(ids, str) else list(map(str, ids))
+    settings = PageSettings(sample, seed, named, None if photos is None else Path(photos))
+    require_free(Path(out), overwrite)
+    if isinstance(subject, Reply):
+        page = _reply_page(subject)
+    else:
+        page = _folder_page(Path(subject), settings, None if dataset is None else Path(dataset), device)
+    render(page, Path(out))
+
+
+def _folder_page(path: Path, settings: PageSettings, dataset: Path | None, device: str | None) -> Page:
+    kind = kind_name(path)
+    if kind == RUN.name:
+        from regionfeat.pages.run_page import run_page  # which loads torch
+
+        return run_page(path, settings, dataset, device)
+    if kind not in (STORE.name, DATASET.name):
+        raise RegionfeatError(f"{path} {'is not a store, dataset or run' if path.exists() else 'does not exist'}")
+    if dataset:
+        raise SettingError(f"--dataset chooses a run's questions, but {path} is a {kind}; leave it out")
+    return store_page(path, settings) if kind == STORE.name else dataset_page(path, settings)
+
+
+def _reply_page(reply: Reply) -> Page:
+    card = answer_card(reply.question, reply.scene, reply.regions, read_photo(reply.image), reply.explanation, None)
+    facts: dict[str, object] = {
+        "Head": reply.head + (", blind" if reply.regions is None else ""),
+        "Regions": None if reply.regions is None else len(reply.regions),
+    }
+    return Page("answer", reply.image.name, facts, {"card": card})
