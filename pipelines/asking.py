@@ -105,7 +105,8 @@ def ask_question(
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
     row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
-    (explanation,) = explain(trained, Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings))
+    examples = Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings)
+    (explanation,) = explain(trained, examples, trained.manifest.get("answers_spelt_for", "table"))
     asked = {"text": question, **text.to_pylist()[0]}
     return Reply(trained.manifest["head"], Path(image), asked, scene.to_pylist()[0], regions, explanation)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from regionfeat.data.answers import spelt_for
 from regionfeat.train.batch import Batch
 from regionfeat.train.examples import Examples
 from regionfeat.train.explanation import Attention, Candidate, Explanation
@@ -15,15 +16,17 @@ _CANDIDATES = 5
 
 
 @torch.no_grad()
-def explain(run: Run, examples: Examples) -> list[Explanation]:
-    """One for each example, in their order."""
+def explain(run: Run, examples: Examples, format: str) -> list[Explanation]:
+    """One for each example, in their order. Answers are spelt for a data set of that `format`."""
     found = {}
     for rows, batch in examples.load(examples.in_order(_BATCH_SIZE), run.device):
         logits, maps = run.model(batch)
-        # Float64 and a stable sort, so that the first is the answer that `predict` gives.
+        # Float64, as in `predict`, or confident sigmoids would tie at 1.
         chances, numbers = run.model.probabilities(logits.double()).sort(dim=1, descending=True, stable=True)
         for place, row in enumerate(rows.tolist()):
-            answers = (run.vocabulary.answers[number] for number in numbers[place, :_CANDIDATES].tolist())
+            answers = (
+                spelt_for(format, run.vocabulary.answers[number]) for number in numbers[place, :_CANDIDATES].tolist()
+            )
             found[row] = Explanation(
                 list(map(Candidate, answers, chances[place, :_CANDIDATES].tolist())),
                 _attention({name: weights[place] for name, weights in maps.items()}, batch, place, run.settings),

@@ -36,7 +36,7 @@ def questions_for(run: Run, chosen: Path | None) -> Questions:
 
 
 def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
-    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary.answers)], run.device)
+    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary.answers)], run.device, dataset.format)
 
 
 def _own_dataset(run: Run) -> Dataset:

@@ -142,6 +142,7 @@ def _manifest(
         "fingerprint": first.manifest["fingerprint"],
         "extraction": {name: first.store.manifest[name] for name in ("weights", "precision", "dtype")},
         "preparation": first.manifest["preparation"],
+        "answers_spelt_for": first.format,
         "training_data": [dataset.digest() for dataset in sources],
         "validation_data": [dataset.digest() for dataset in judges],
     }

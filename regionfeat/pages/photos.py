@@ -20,6 +20,7 @@ from regionfeat.extract.decoding import decode_image
 from regionfeat.extract.sources import describe_file, find_images
 
 _LONGEST_SIDE = 800
+_COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".avif")
 _SHAPE_TOLERANCE = 0.02  # a resized copy will do
 
 _log = logging.getLogger(__name__)
@@ -80,7 +81,9 @@ class Album:
             return None
         (entry,) = self.store.index.slice(pc.index(self.store.index["id"], image_id).as_py(), 1).to_pylist()
         file = describe_file(image_id, entry["source"])
-        return file.path if (file.size, file.mtime_ns) == (entry["source_bytes"], entry["source_mtime_ns"]) else None
+        # Copying changes a file's time, and a compressed file's size says enough.
+        time_fits = file.mtime_ns == entry["source_mtime_ns"] or file.path.lower().endswith(_COMPRESSED)
+        return file.path if file.size == entry["source_bytes"] and time_fits else None
 
     @cached_property
     def _listing(self) -> tuple[dict[str, str], ImageFinder]:

@@ -12,10 +12,12 @@ from regionfeat.pages.shapes import Rectangle, shortened, text_width
 
 _SIDE = 480  # the drawing's longer side, so that labels are one size on every photo
 _LABEL_SIZE, _LABEL_HEIGHT = 13, 18
+_MOST_BOXES = 20
 _MOST_LABELS = 12
 _MOST_ATTENDED = 3
+_NOTABLE_SHARE = 0.2  # of the largest weight
 _SHADE_SCALE = 1 / 4
-_DEEPEST_SHADE = 0.72
+_DEEPEST_SHADE = 0.62
 
 
 class Box(NamedTuple):
@@ -55,7 +57,8 @@ def draw_picture(photo: Photo, regions: Regions | None, attention: Sequence[floa
     for thing in things:
         names[thing.row] = " ".join([*thing.attributes, thing.name or names[thing.row]])
     ranked = sorted(range(len(attention)), key=lambda row: -attention[row])
-    prominent = ranked[:_MOST_ATTENDED] or [thing.row for thing in things] or list(range(len(regions)))
+    notable = [row for row in ranked[:_MOST_ATTENDED] if attention[row] >= _NOTABLE_SHARE * attention[ranked[0]]]
+    prominent = (notable or [thing.row for thing in things] or list(range(len(regions))))[:_MOST_BOXES]
 
     labels = [
         shortened(name) + (f" {attention[row]:.0%}" if row < len(attention) else "") for row, name in enumerate(names)

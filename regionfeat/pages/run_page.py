@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.run import best_epoch, read_metrics
+from regionfeat.data.run import best_epoch, has_finished, read_metrics
 from regionfeat.pages.cards import AnswerCard, answer_card
 from regionfeat.pages.choosing import named_images
 from regionfeat.pages.curve_drawing import draw_curve
@@ -42,6 +42,7 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
     facts = {
         "Head": run.manifest["head"] + (", blind" if run.settings.blind else ""),
         "Best epoch": f"{best['epoch']} of {len(epochs)}" if best else None,
+        "Training": None if has_finished(epochs) else "not finished",
         "Validation accuracy": f"{best['val_accuracy']:.1f}%" if "val_accuracy" in best else None,
         "Answers": f"{run.sizes.answers:,}",
         "Recipe": f"{schedule['optimizer']} at {schedule['learning_rate']:g}, batches of {schedule['batch_size']}",
@@ -73,7 +74,7 @@ def _review(run: Run, questions: Questions, album: Album, settings: PageSettings
     groups = _by_id(dataset, table, settings) if settings.ids else {}
     if dataset.has_answers() and len(eligible := rows[table["scored"].to_numpy()[rows]]):
         rows = np.array(settings.draw(eligible.tolist(), MOST_SCORED))
-        credits = answer_scores(answers_to(run, dataset, rows), table["answers"].take(rows))
+        credits = answer_scores(answers_to(run, dataset, rows), table["answers"].take(rows), dataset.format)
         scores = {"count": len(rows), "total": len(eligible), **_scores(credits, table.take(rows))}
         groups = groups or _right_and_wrong(rows[credits > 0].tolist(), rows[credits == 0].tolist(), settings)
     groups = groups or {"Answers": settings.draw(rows.tolist(), settings.sample)}
@@ -111,8 +112,9 @@ def _scores(credits: NDArray[np.float64], table: pa.Table) -> dict[str, Any]:
 
 
 def _cards(run: Run, dataset: Dataset, rows: Rows, album: Album) -> list[AnswerCard]:
-    table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows))
-    credits = answer_scores([explanation.answer for explanation in explanations], table["answers"]).tolist()
+    table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows), dataset.format)
+    answers = [explanation.answer for explanation in explanations]
+    credits = answer_scores(answers, table["answers"], dataset.format).tolist()
     prepared, cards = rows_by_image(dataset.images(), table["image"].to_pylist()), []
     for question, explanation, credit in zip(table.to_pylist(), explanations, credits, strict=True):
         regions, earned = dataset.store[question["image"]], credit if question["answers"] else None

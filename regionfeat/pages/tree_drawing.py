@@ -6,7 +6,7 @@ from typing import NamedTuple
 from regionfeat.pages.shapes import shortened, text_width
 
 _WORD_SIZE = 14
-_NARROWEST_WORD = 52
+_NARROWEST_WORD = 62
 _LEVEL_HEIGHT = 20
 
 
