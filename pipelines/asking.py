@@ -52,14 +52,14 @@ class Reply(NamedTuple):
 
     def facts(self) -> dict[str, Any]:
         """As plain values that JSON can hold."""
-        weights, regions = self.explanation.attention.regions, self.regions
-        rows = sorted(range(len(weights)), key=lambda row: -weights[row])[:_REGIONS_LISTED]
+        regions = self.regions
+        weights = self.explanation.attention.by_row(regions)
         return {
             **self.explanation.candidates[0]._asdict(),
             "candidates": [candidate._asdict() for candidate in self.explanation.candidates],
             "looked_at": [
                 {"row": row, "object": regions.objects[row], "box": regions.boxes[row].tolist(), "weight": weights[row]}
-                for row in rows
+                for row in list(weights)[:_REGIONS_LISTED]
                 if regions is not None
             ],
             "unknown_words": self.unknown_words,

@@ -131,7 +131,7 @@ class Examples:
         if not self._settings.uses_regions:
             return _BLANK
         store, image_id = self._images[image]
-        return store.features(image_id)[: self._settings.regions]
+        return store.features(image_id, self._settings.regions)
 
 
 def _seats(images: Rows) -> Rows:

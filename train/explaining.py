@@ -39,7 +39,9 @@ def _attention(maps: dict[str, Tensor], batch: Batch, place: int, settings: Sett
     """`maps` are those of the batch's question at `place`."""
     image, nothing = batch.image_of[place], torch.zeros(0)
     regions = maps["regions"][batch.region_mask[image]] if settings.uses_regions else nothing
-    words, asked, seen = maps.get("words", nothing), nothing, nothing
+    words = asked = seen = nothing
+    if levels := [weights for name, weights in maps.items() if name.endswith("level: words")]:
+        words = torch.stack(levels).mean(dim=0)  # since the last level alone is often close to even
     if batch.question_graphs and batch.image_graphs:
         # Pairs are (glimpses, the question's hyperedges, the image's items). Glimpses and branches count alike.
         branches = [pairs.mean(dim=0) for name, pairs in maps.items() if name.endswith("pairs")]

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from regionfeat.data.regions import Regions
+
 
 class Candidate(NamedTuple):
     answer: str
@@ -11,10 +15,15 @@ class Candidate(NamedTuple):
 class Attention(NamedTuple):
     """Each list sums to 1, and is empty where the head has no such attention."""
 
-    regions: list[float]  # by row
+    regions: list[float]  # of those that the head was given
     words: list[float]
     question_hyperedges: list[float]
     scene_hyperedges: list[float]
+
+    def by_row(self, record: Regions | None) -> dict[int, float]:
+        """The weights on `record`'s rows, heaviest first. A run with `--regions N` was given only the best."""
+        rows = [] if record is None else np.arange(len(record))[record.best_rows(len(self.regions))].tolist()
+        return dict(sorted(zip(rows, self.regions, strict=True), key=lambda pair: -pair[1]))
 
 
 class Explanation(NamedTuple):

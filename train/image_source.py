@@ -11,7 +11,7 @@ from regionfeat.data.regions import Regions
 
 
 class FeatureSource(Protocol):
-    def features(self, image_id: str, /) -> NDArray[np.floating[Any]]: ...
+    def features(self, image_id: str, most: int | None, /) -> NDArray[np.floating[Any]]: ...
 
 
 class ImageSource(Protocol):
@@ -31,9 +31,9 @@ class OnePhoto(NamedTuple):
     def store(self) -> FeatureSource:
         return self
 
-    def features(self, _image_id: str) -> NDArray[np.floating[Any]]:
+    def features(self, _image_id: str, most: int | None) -> NDArray[np.floating[Any]]:
         assert self.regions is not None
-        return self.regions.features
+        return self.regions.features[self.regions.best_rows(most)]
 
     def images(self, columns: Sequence[str]) -> pa.Table:
         return self.scene.append_column("image", pa.array(["photo"])).select(columns)

@@ -48,7 +48,7 @@ class AnswerCard(NamedTuple):
 def image_card(regions: Regions, photo: Photo, prepared: Row | None = None) -> ImageCard:
     scene = Scene(regions, prepared)
     walks = _walks(scene.hyperedges, scene.names, scene.keys, [1] * len(scene.hyperedges))
-    return ImageCard(regions, draw_picture(photo, regions), scene, draw_scene(scene), walks)
+    return ImageCard(regions, draw_picture(photo, regions, {}), scene, draw_scene(scene), walks)
 
 
 def question_card(question: Row) -> QuestionCard:
@@ -67,7 +67,7 @@ def answer_card(
     return AnswerCard(
         question,
         explanation,
-        draw_picture(photo, regions if boxed else None, attention.regions),
+        draw_picture(photo, regions if boxed else None, attention.by_row(regions)),
         _question_walks(question, attention.question_hyperedges),
         _walks(scene.hyperedges, scene.names, scene.keys, attention.scene_hyperedges),
         credit,

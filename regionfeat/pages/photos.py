@@ -79,11 +79,11 @@ class Album:
     def _source(self, image_id: str) -> str | None:
         if self.store.manifest["weights"] is None:  # imported, so the source is a file of features
             return None
-        (entry,) = self.store.index.slice(pc.index(self.store.index["id"], image_id).as_py(), 1).to_pylist()
-        file = describe_file(image_id, entry["source"])
+        entry = self.store.entry(image_id)
+        file = describe_file(image_id, entry.source)
         # Copying changes a file's time, and a compressed file's size says enough.
-        time_fits = file.mtime_ns == entry["source_mtime_ns"] or file.path.lower().endswith(_COMPRESSED)
-        return file.path if file.size == entry["source_bytes"] and time_fits else None
+        time_fits = file.mtime_ns == entry.source_mtime_ns or file.path.lower().endswith(_COMPRESSED)
+        return file.path if file.size == entry.source_bytes and time_fits else None
 
     @cached_property
     def _listing(self) -> tuple[dict[str, str], ImageFinder]:

@@ -49,7 +49,7 @@ def draw_scene(scene: Scene) -> SceneDrawing:
         return SceneDrawing(WIDTH, 0, 0, [], [], loose, undrawn)
 
     ends = np.searchsorted(related, [(subject, target) for subject, _, target in relations])
-    height = min(13 * len(related) + 13 * len(relations), 520)
+    height = min(60 + 12 * len(related) + 11 * len(relations), 520)
     wishes = _spread(ends, len(related)) * (WIDTH - 110, height) + (55, _OBJECT_HEIGHT)
     sheet, nodes = _Sheet(height), {}
     for number, wish in zip(related, wishes, strict=True):

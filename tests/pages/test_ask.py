@@ -80,7 +80,7 @@ def test_ask_agrees_with_the_prediction_from_the_stored_record(dataset, photo, t
     assert bool(attention.words) != head.startswith("topdown")
     assert bool(attention.scene_hyperedges) == (head == "han" and not run.settings.blind)
     assert [sum(weights) for weights in attention if weights] == pytest.approx([1] * sum(map(bool, attention)))
-    assert reply.unread_words == ["on", "the", "left"]
+    assert reply.unread_words == ["thing", "on", "the", "left"]
     regionfeat.write_page(reply, tmp_path / "page.html")
     assert ("Attention on regions" in (tmp_path / "page.html").read_text()) == run.settings.uses_regions
 

@@ -19,6 +19,7 @@ from regionfeat.extract.sources import describe_file
 from regionfeat.graphs.scene import geometric_scene_graph
 from regionfeat.pages.scene import Scene
 from regionfeat.pages.scene_drawing import WIDTH, draw_scene
+from regionfeat.train.explanation import Attention
 from tests.builders import coco_name, colour_questions, make_regions, make_store, write_cocoqa
 from tests.test_package import modules_loaded_by
 
@@ -134,7 +135,7 @@ def test_markup_in_names_labels_questions_and_answers_stays_text(tmp_path, visit
         page = visit(tmp_path / "page.html")
         text = page.inner_text("body")
         assert f"{ATTACK}.jpg" in text
-        assert "red <script>" in page.locator(".label").all_text_contents()
+        assert "red <script>" in page.text_content(".label[data-is=r1]")
         assert subject == store or (f"Why {ATTACK}?" in text and f"so {ATTACK}" in text)
         assert page.locator("img").count() == 0
     assert "which the run was trained on" in text
@@ -180,9 +181,9 @@ def test_a_run_finds_its_validation_data_after_a_move_and_does_without_it(traine
     html = html_of(new / "run", tmp_path)
     assert "no scores or examples" in html
     assert "Training loss" in html
-    html = html_of(new / "run", tmp_path, dataset=new / "renamed", ids=["61"])
+    html = html_of(new / "run", tmp_path, dataset=new / "renamed", ids=["62"])
     assert accuracy in html
-    assert set(re.findall(r"train2014/\S+jpg", html)) == {coco_name(61)}
+    assert set(re.findall(r"train2014/\S+jpg", html)) == {coco_name(62)}
     assert cli("view", new / "run", "--dataset", new / "test", "--out", tmp_path / "other.html").exit_code == 1
 
 
@@ -236,6 +237,11 @@ def test_an_annotated_graph_is_not_tied_to_the_detector_s_boxes():
     prepared = {"nodes": ["man", "hat", "tall", "wearing"], "edges": [[0, 2], [0, 3], [3, 1]], "hyperedges": []}
     scene = Scene(three_things("a"), prepared)
     assert (list(scene.objects), scene.attributes, scene.relations, scene.rows) == ([0, 1], {0: [2]}, [(0, 3, 1)], [])
+
+
+def test_attention_on_the_best_regions_is_put_back_on_their_rows():
+    unsorted = dataclasses.replace(three_things("a"), scores=np.array([0.1, 0.8, 0.2, 0.9], np.float32))
+    assert list(Attention([0.3, 0.7], [], [], []).by_row(unsorted).items()) == [(3, 0.7), (1, 0.3)]
 
 
 def test_no_label_of_a_crowded_scene_graph_covers_another():
