@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from regionfeat.data.store import open_store as open_store
     from regionfeat.data.verification import verify as verify
     from regionfeat.extract.downloading import download_weights as download_weights
+    from regionfeat.pages.viewing import write_page as write_page
+    from regionfeat.pipelines.asking import ask_question as ask_question
     from regionfeat.pipelines.exporting import export as export
     from regionfeat.pipelines.extraction import extract_images as extract_images
     from regionfeat.pipelines.extractor import Extractor as Extractor
@@ -35,6 +37,7 @@ _HOMES = {
     "Relation": "data.regions",
     "Store": "data.store",
     "UnreadableImageError": "data.errors",
+    "ask_question": "pipelines.asking",
     "collate": "train.collate",
     "compare_stores": "data.comparison",
     "describe": "data.description",
@@ -49,6 +52,7 @@ _HOMES = {
     "prepare_dataset": "pipelines.preparation",
     "train_head": "train.training",
     "verify": "data.verification",
+    "write_page": "pages.viewing",
 }
 __all__ = list(_HOMES)
 

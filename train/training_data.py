@@ -47,7 +47,7 @@ class TrainingData(NamedTuple):
             _report_leak(sources, judges[0])
             held_out = read_examples(judges, settings).filter(judges[0].scored())
         else:
-            table, held_out = _hold_out(table, sources, settings)
+            table, held_out = hold_out(table, sources, settings)
         vocabulary = Vocabulary.of(table, node_words(sources) if settings.uses_graphs else set(), answer_list)
         training = Examples(sources, table, vocabulary, settings)
         if not training.best_credit.any():
@@ -92,7 +92,7 @@ def _report_hidden_leak(sources: Sequence[Dataset], judge: Dataset) -> None:
         _log.warning("Warning: validation photos may be trained on under other numbers; %s", NEEDS_IMAGE_DATA)
 
 
-def _hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
+def hold_out(table: pa.Table, sources: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
     """Validate on some of the first dataset's images, and train on no dataset's questions about those photos."""
     # Copies of one photo have one checksum, and go to the same side.
     photos = sources[0].images(["checksum"])["checksum"].combine_chunks().dictionary_encode()
