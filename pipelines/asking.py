@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
+from regionfeat.data.annotations.formats import LONGEST_TEXT
 from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError, WeightsUnavailableError
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.regions import Regions
@@ -20,8 +21,6 @@ from regionfeat.train.image_source import OnePhoto
 
 if TYPE_CHECKING:
     from regionfeat.train.run import Run
-
-LONGEST_QUESTION = 2000
 
 _REGIONS_LISTED = 3
 
@@ -106,14 +105,14 @@ def ask_question(
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
     row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
     examples = Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings)
-    (explanation,) = explain(trained, examples, trained.manifest.get("answers_spelt_for", "table"))
+    (explanation,) = explain(trained, examples, trained.manifest["answers_spelt_for"])
     asked = {"text": question, **text.to_pylist()[0]}
     return Reply(trained.manifest["head"], Path(image), asked, scene.to_pylist()[0], regions, explanation)
 
 
 def _words_of(question: str) -> list[str]:
-    if len(question) > LONGEST_QUESTION:
-        raise SettingError(f"the question has {len(question):,} characters; shorten it to {LONGEST_QUESTION:,}")
+    if len(question) > LONGEST_TEXT:
+        raise SettingError(f"the question has {len(question):,} characters; shorten it to {LONGEST_TEXT:,}")
     if not (words := tokenise(question)):
         raise SettingError('the question has no words; ask one such as "What is on the table?"')
     return words

@@ -127,7 +127,7 @@ class CoAttention(SoftmaxHead):
 
     def __init__(self, settings: CoAttentionSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
-        width = settings.width
+        width, self.blind = settings.width, settings.blind
         self.dropout = nn.Dropout(settings.dropout)
         self.word = nn.Linear(sizes.word_width, width)  # so that the embedding can start from word vectors
         self.image = nn.Linear(sizes.features, width)
@@ -139,6 +139,8 @@ class CoAttention(SoftmaxHead):
 
     def forward(self, batch: Batch) -> Output:
         regions = self.dropout(self.image(unit_scale(batch.regions)).tanh())  # (I, K, H), one mask for an image
+        if self.blind:  # Under dropout a constant would be noise as loud as the question, and the floor too low.
+            regions = regions * 0
         words = self.dropout(self.word(self.embedding(batch.real_words(batch.words))).tanh())  # (real words, H)
         phrases = self.dropout(self._phrases(words, batch))
         states = all_states(self.lstms[1], self.dropout(all_states(self.lstms[0], phrases, batch)), batch)
