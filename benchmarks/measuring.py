@@ -2,9 +2,11 @@
 
 import os
 import platform
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +17,18 @@ class Measurement(NamedTuple):
     peak_megabytes: float
 
 
-def time_command(*arguments: object) -> Measurement:
-    """Run `regionfeat ARGUMENTS`, start-up included."""
+def time_command(
+    *arguments: object, program: tuple[str, ...] = ("-m", "regionfeat"), until: Callable[[], bool] | None = None
+) -> Measurement:
+    """Run `regionfeat ARGUMENTS`, start-up included. The peak is that of its largest process."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "regionfeat", *map(str, arguments)], stdout=sys.stderr)
+    process = subprocess.Popen([sys.executable, *program, *map(str, arguments)], stdout=sys.stderr)
+    if until:
+        while not until():
+            time.sleep(0.1)
+        os.kill(process.pid, signal.SIGINT)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status and not until:
         raise SystemExit(f"regionfeat {arguments[0]} failed")
     return Measurement(time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
 

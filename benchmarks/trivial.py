@@ -1,6 +1,7 @@
 """A detector that costs nothing, for measuring and testing the pipeline around it."""
 
 import dataclasses
+import os
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from regionfeat.graphs.scene import geometric_scene_graph
 from regionfeat.pipelines import extraction
 from regionfeat.pipelines.extract_job import ExtractJob
 
+WIDTH = "TRIVIAL_FEATURE_WIDTH"
+
 
 class TrivialExtractor:
     """Gives 36 regions that depend on the file's name alone, and makes a real scene graph of them."""
@@ -22,18 +25,21 @@ class TrivialExtractor:
 
     def __init__(self, width: int) -> None:
         self.feature_width = width
+        self._graphs = width > 1  # A store that only has to be long is quicker made with graphs that are ready.
         self._patterns = [synthetic.regions(np.random.default_rng(seed), width) for seed in range(8)]
 
     def outcomes(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
         for path in paths:
             number = zlib.crc32(path.rpartition("/")[2].encode())
             regions = dataclasses.replace(self._patterns[number % 8], width=480 + number % 100_000)
-            yield path, dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.2))
+            if self._graphs:
+                regions = dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.2))
+            yield path, regions
 
 
 class TrivialJob(ExtractJob):
     def load_model(self) -> Any:
-        return TrivialExtractor(width=self.recipe.settings.size)  # --size stands for the features' width
+        return TrivialExtractor(width=int(os.environ.get(WIDTH, "2048")))
 
 
 def write_weights(folder: Path) -> Path:

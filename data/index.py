@@ -6,10 +6,11 @@ over the index and the job's driver later folds into it. So finished work counts
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,7 +53,7 @@ _SCHEMA = pa.schema(
 
 def read_index(store: Path) -> pa.Table:
     """Every image's newest entry, sorted by id."""
-    journal = _read_journal(store)  # first, because a driver deletes it only after updating the index
+    journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
     if (store / _INDEX).exists():
         index = read_table(store / _INDEX)
     elif any((store / SHARDS).glob("*.lmdb")):
@@ -61,16 +62,26 @@ def read_index(store: Path) -> pa.Table:
         index = _SCHEMA.empty_table()
     if not journal:
         return index
-    newer = pa.concat_tables(reversed(journal))
-    ids = newer["id"].combine_chunks()
-    newer = newer.take(pc.index_in(ids.unique(), ids))  # An image may have been done twice.
-    superseded = pc.is_in(index["id"], value_set=newer["id"].combine_chunks())
-    return pa.concat_tables([index.filter(pc.invert(superseded)), newer]).sort_by("id")
+    entries = pa.concat_tables([*reversed(journal), index])  # newest first, and the sort is stable
+    del journal, index
+    order = pc.sort_indices(entries["id"])
+    ids = entries["id"].take(order)
+    newest = order.filter(np.append(True, pc.not_equal(ids[1:], ids[:-1]).to_numpy()))
+    columns = entries.columns
+    del entries, ids
+    # A column at a time, so that a million entries are not held twice.
+    return pa.table([columns.pop(0).take(newest) for _ in _SCHEMA], schema=_SCHEMA)
 
 
 def journaled_ids(store: Path) -> set[str]:
     """The images that have been stored or have failed since the journal was last folded."""
     return {image_id for table in _read_journal(store) for image_id in table["id"].to_pylist()}
+
+
+def journaled_failures(store: Path) -> list[tuple[str, str]]:
+    """The ids and reasons of those that have failed since then, in order."""
+    tables = (table.filter(pc.field("error").is_valid()) for table in _read_journal(store))
+    return sorted({entry["id"]: entry["error"] for table in tables for entry in table.to_pylist()}.items())
 
 
 def write_journal(store: Path, entries: Sequence[Entry]) -> None:
@@ -97,8 +108,7 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
         write_table(store / _INDEX, index.filter(~pc.field("id").isin(stale)))
 
 
-def _read_journal(store: Path) -> list[pa.Table]:
-    tables = []
+def _read_journal(store: Path) -> Iterator[pa.Table]:
     for path in sorted((store / _JOURNAL).glob("*.parquet")):
         try:
             table = read_table(path)
@@ -107,5 +117,4 @@ def _read_journal(store: Path) -> list[pa.Table]:
                 raise
             continue  # folded into the index since it was listed
         if all((store / SHARDS / name).exists() for name in set(table["shard"].drop_null().to_pylist())):
-            tables.append(table)
-    return tables
+            yield table

@@ -16,7 +16,7 @@ from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
 from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_cores
-from regionfeat.data.index import fold_journal, forget_failures
+from regionfeat.data.index import fold_journal, forget_failures, journaled_failures
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
 from regionfeat.extract.recipe import Recipe
@@ -80,9 +80,8 @@ def extract_images(
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
     recipe = Recipe.from_settings(checked)
 
-    out = Path(out)
+    out, total, pending = Path(out), len(found.images), found.images
     with STORE.claim(out) as manifest:
-        pending = found.images
         if overwrite:
             manifest = None
         elif manifest:
@@ -92,14 +91,16 @@ def extract_images(
             pending = still_to_do(found.images, Store(out))
         if pending or not manifest:
             manifest = _run(pending, out, recipe, manifest, shard_size, _default_workers(scale, recipe, len(pending)))
+        attempted, skipped = len(pending), found.skipped
+        del found, pending  # A million of them take as much memory as the index.
+        failed = list(map(Failure._make, journaled_failures(out)))
+        fold_journal(out)
         parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
         STORE.write_manifest(out, {**manifest, "parts": parts, "finished": True})
-        failures = {failure.id: failure for failure in Store(out).failed} if pending else {}
-        failed = [failures[image.id] for image in pending if image.id in failures]
 
-    if failed and len(failed) == len(found.images):
+    if failed and len(failed) == total:
         raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
-    return ExtractionReport(len(pending) - len(failed), len(found.images) - len(pending), failed, found.skipped)
+    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped)
 
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
@@ -157,5 +158,4 @@ def _run(
             shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
         units = (images[start : start + shard_size] for start in range(0, len(images), shard_size))
         runner.run(job, units, Progress(len(images), "images"))
-    fold_journal(out)
     return manifest

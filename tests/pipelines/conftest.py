@@ -14,7 +14,7 @@ def images(tmp_path):
 def scripted(tmp_path, images, monkeypatch):
     """The start of an `extract` command whose detector is `jobs.ScriptedExtractor`."""
     monkeypatch.setattr(extraction, "ExtractJob", jobs.ScriptedJob)
-    return "extract", images, "--weights", trivial.write_weights(tmp_path / "weights"), "--size", 32
+    return "extract", images, "--weights", trivial.write_weights(tmp_path / "weights")
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ class ScriptedJob(trivial.TrivialJob):
     def load_model(self):
         with (self.store.parent / "loads").open("a") as loads:
             print(os.getpid(), self.threads() if self.threads else os.environ.get("OMP_NUM_THREADS"), file=loads)
-        return ScriptedExtractor(width=self.recipe.settings.size)
+        return ScriptedExtractor(width=32)
 
 
 def start(*arguments, **options):
