@@ -1,6 +1,7 @@
 """Beam's Dask runner, on the user's cluster or on one started here."""
 
 import asyncio
+import importlib
 import logging
 import os
 import tempfile
@@ -127,6 +128,8 @@ def _one_time_keys() -> dict[str, Any]:
 
 
 def _work(scheduler: str, config: dict[str, Any]) -> None:
+    importlib.import_module("regionfeat.pipelines.beam_pipeline")  # which quietens Beam's own import
+
     async def serve() -> None:
         # With a memory limit, Dask would pause a worker whose memory is all model.
         options: dict[str, Any] = {

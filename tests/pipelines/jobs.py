@@ -46,7 +46,7 @@ def start(*arguments, **options):
 def finish(job):
     """Its exit status and all that it printed. The pipe closes only when its workers are gone too."""
     printed = job.communicate(timeout=300)[0]
-    assert "Traceback" not in printed, printed
+    assert "Traceback" not in printed and "WARNING" not in printed, printed
     return job.returncode, printed
 
 
