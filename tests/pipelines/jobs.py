@@ -1,6 +1,7 @@
 """Running commands in processes of their own, with a detector that loads at once and can be made to misbehave."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def start(*arguments, **options):
 def finish(job):
     """Its exit status and all that it printed. The pipe closes only when its workers are gone too."""
     printed = job.communicate(timeout=300)[0]
-    assert "Traceback" not in printed and "WARNING" not in printed, printed
+    assert not re.search("Traceback|WARNING", printed), printed
     return job.returncode, printed
 
 
