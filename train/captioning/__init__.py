@@ -1,0 +1,1 @@
+"""Captioners, their search, their training and their scores."""
