@@ -60,7 +60,7 @@ def compare(name: str, dataset: Dataset, scratch: Path, steps: int, device: torc
     data = TrainingData.read([dataset], [], [], settings)
     model = HEADS[name](settings, Sizes(12_000, 300, 2048, len(data.vocabulary.answers))).to(device).train()
     schedule = Schedule.for_data(settings, FULL_SIZE)
-    trainer = Trainer(scratch, model, settings, schedule, data.training, None, device)
+    trainer = Trainer(scratch, model, settings, schedule, data, device)
     optimizer = type(trainer.optimizer)(model.parameters(), schedule.recipe.learning_rate)
 
     def plain_step(rows: Rows, batch: Batch) -> float:

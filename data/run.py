@@ -1,6 +1,7 @@
 """The files of a run that can be read without torch."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,17 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
 
 def best_epoch(epochs: list[dict[str, Any]]) -> dict[str, Any]:
     """The one with the best validation score. Of equals, and so also with no validation, the latest."""
-    return max(reversed(epochs), key=lambda epoch: epoch.get("val_accuracy", 0))
+    return max(reversed(epochs), key=validation_score)
+
+
+def validation_score(epoch: Mapping[str, Any]) -> float:
+    return epoch.get("val_accuracy") or epoch.get("val_cider") or 0
+
+
+def score_in_words(epoch: Mapping[str, Any]) -> str | None:
+    if epoch.get("val_cider") is not None:
+        return f"CIDEr-D {epoch['val_cider']:.1f}"
+    return None if epoch.get("val_accuracy") is None else f"accuracy {epoch['val_accuracy']:.1f}%"
 
 
 def has_finished(epochs: list[dict[str, Any]]) -> bool:

@@ -16,6 +16,7 @@ from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.parsing import Parser
 from regionfeat.pipelines.analysis import analyse_scenes, analyse_sentences
+from regionfeat.pipelines.new_photos import extractor_of
 from regionfeat.train.explanation import Explanation
 from regionfeat.train.image_source import OnePhoto
 
@@ -98,8 +99,10 @@ def ask_question(
     from regionfeat.train.run import Run
 
     trained = Run(run, training_device(device))
+    if trained.settings.task != "answering":
+        raise RegionfeatError(f"{trained.path} writes captions; use `regionfeat caption`")
     settings, preparation = trained.settings, trained.manifest["preparation"]
-    regions = None if settings.blind else _extract(trained, image, weights, device)
+    regions = None if settings.blind else extractor_of(trained, weights, device)(image)
     walking = preparation["walks"], preparation["walk_length"]
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
@@ -116,40 +119,6 @@ def _words_of(question: str) -> list[str]:
     if not (words := tokenise(question)):
         raise SettingError('the question has no words; ask one such as "What is on the table?"')
     return words
-
-
-def _extract(
-    run: "Run", image: str | os.PathLike[str], weights: str | os.PathLike[str] | None, device: str | None
-) -> Regions:
-    from regionfeat.pipelines.extractor import Extractor
-
-    fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
-    if extraction["weights"] is None:
-        raise RegionfeatError(
-            f"{run.path} was trained on imported features, so it has no detector for a new photo. "
-            "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
-        )
-    if run.settings.uses_graphs and (source := run.manifest["preparation"]["scene_graphs"]) != "geometric":
-        raise RegionfeatError(
-            f"{run.path} was trained on {source} scene graphs, which a new photo lacks. "
-            "Train on a dataset prepared without --scene-graphs"
-        )
-    settings = ExtractionSettings(
-        weights or extraction["weights"],
-        fingerprint["regions"],
-        fingerprint["size"],
-        dtype=extraction["dtype"],
-        device=device,
-    )
-    cure = "Pass the weights that extracted its training images as --weights"
-    try:
-        recipe = Recipe.from_settings(settings)
-    except WeightsUnavailableError as error:
-        if weights:
-            raise
-        raise WeightsUnavailableError(f"{run.path} needs {settings.weights}, which cannot be had. {cure}") from error
-    require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
-    return Extractor.from_recipe(recipe, extraction["precision"])(image)
 
 
 def _parser_of(run: "Run", given: str | None) -> Parser:

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 class ExportReport(NamedTuple):
     rows: int
-    unit: str  # what a row is: "images" or "questions"
+    unit: str  # what a row is: "images", "questions" or "captions"
     already_written: int
 
 
@@ -102,7 +102,8 @@ def export(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
         EXPORT.write_manifest(out, {**manifest, "complete": True})
-    return ExportReport(len(image_ids), "questions" if dataset else "images", len(image_ids) - written)
+    unit = "images" if dataset is None else "captions" if dataset.task == "captioning" else "questions"
+    return ExportReport(len(image_ids), unit, len(image_ids) - written)
 
 
 def _parts(store: Store, image_ids: list[str], names: list[str], size: int) -> Iterator[Part]:
@@ -153,7 +154,7 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
     if pending:
         units = _with_questions(pending, dataset) if dataset else pending
         with open_runner(scale, out) as runner:
-            runner.run(job, units, Progress(rows, "questions" if dataset else "images"))
+            runner.run(job, units, Progress(rows, "rows"))
     if isinstance(writer, OneFileWriter):
         with NewFiles(out) as files:
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)

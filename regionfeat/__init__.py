@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from regionfeat.extract.downloading import download_weights as download_weights
     from regionfeat.pages.viewing import write_page as write_page
     from regionfeat.pipelines.asking import ask_question as ask_question
+    from regionfeat.pipelines.captioning import caption_images as caption_images
     from regionfeat.pipelines.exporting import export as export
     from regionfeat.pipelines.extraction import extract_images as extract_images
     from regionfeat.pipelines.extractor import Extractor as Extractor
@@ -38,6 +39,7 @@ _HOMES = {
     "Store": "data.store",
     "UnreadableImageError": "data.errors",
     "ask_question": "pipelines.asking",
+    "caption_images": "pipelines.captioning",
     "collate": "train.collate",
     "compare_stores": "data.comparison",
     "describe": "data.description",

@@ -12,7 +12,7 @@ _COMMANDS = [
     *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
     *(learning.prepare, learning.train, learning.evaluate),
     *(checks.inspect, checks.verify, checks.compare),
-    *(pages.view, pages.ask),
+    *(pages.view, pages.ask, pages.caption),
 ]
 
 

@@ -28,7 +28,7 @@ class Seating:
 
 @dataclass(frozen=True)
 class Batch:
-    """B questions about I images. An image is there once, so that a head can project it once for all its questions.
+    """B questions or captions about I images. An image is there once, so that a head can project it once for all its questions.
 
     Masks are True where there is a real region or word, and each row has at least one.
     """
@@ -41,6 +41,7 @@ class Batch:
     image_of: Tensor  # (B,)
     question_graphs: Graphs | None = None  # B of them, for a head that asks for graphs
     image_graphs: Graphs | None = None  # I of them
+    label_words: Tensor | None = None  # (I, A), padded, for a head that asks for labels
 
     def to(self, device: torch.device) -> "Batch":
         """Features travel in the store's type, and become float32 once there."""

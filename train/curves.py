@@ -14,6 +14,6 @@ def write_curves(run: Path, epoch: dict[str, Any]) -> None:
 
     # A resumed run may repeat an epoch, and the earlier record of it is then hidden.
     with SummaryWriter(str(run / CURVES), purge_step=epoch["step"]) as writer:
-        for name in ("loss", "val_accuracy"):
+        for name in ("loss", "val_accuracy", "val_cider"):
             if name in epoch:
                 writer.add_scalar(name, epoch[name], epoch["step"])

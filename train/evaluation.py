@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, replacing
 from regionfeat.data.run import has_finished, read_metrics
+from regionfeat.train.captioning.evaluation import caption_scores
 from regionfeat.train.devices import training_device
 from regionfeat.train.prediction import Voter, predict
 from regionfeat.train.run import Run
@@ -29,37 +30,44 @@ def evaluate_run(
     *,
     predictions: str | os.PathLike[str] | None = None,
     wups: bool = False,
+    beam: int | None = None,
+    java: bool = True,
     device: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Score the best checkpoint. Returns `examples`, `accuracy` (0-100), and accuracies by type.
+    """Score the best checkpoint. Returns `examples`, and `accuracy` (0-100) or a captioner's scores (x100).
 
     Args:
         runs: one, or several to ensemble.
         dataset: the questions. One without answers needs `predictions`, and has no scores.
         predictions: a JSON file to write, in the layout of the data set's test server.
         wups: also give WUPS at 0.9 and 0.0.
+        beam: a captioner's beam width. By default, the first run's.
+        java: False leaves out METEOR and SPICE, which are given where pycocoevalcap can run them.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
         overwrite: replace the predictions file.
     """
     place, questions = training_device(device), Dataset(dataset)
     if predictions is None and not questions.has_answers():
-        raise RegionfeatError(f"{questions.path} has no answers to score; pass --predictions FILE to write the run's")
+        raise RegionfeatError(f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's")
     if predictions is not None and os.path.exists(predictions) and not overwrite:
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
+    if (wups, beam is not None)[questions.task == "answering"]:
+        raise SettingError(f"--wups is for questions and --beam for captions, and {questions.path} is for {questions.task}")
     closeness = Wups() if wups else None
     members = [Run(path, place) for path in as_paths(runs)]
     for run in members:
         if not has_finished(epochs := read_metrics(run.path)):
             _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, len(epochs))
-    voters = [Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members]
-    answers = predict(voters, place, questions.format)
-    if predictions is not None:
-        _write_predictions(Path(predictions), questions, answers)
-
-    facts: dict[str, Any] = {"examples": len(answers)}
-    if questions.has_answers():
-        facts |= _scores(questions, answers, closeness)
+    file = None if predictions is None else Path(predictions)
+    if questions.task == "captioning":
+        facts = caption_scores(members, questions, file, beam, java)
+    else:
+        voters = [Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members]
+        answers = predict(voters, place, questions.format)
+        if file:
+            _write_predictions(file, questions, answers)
+        facts = _scores(questions, answers, closeness) if questions.has_answers() else {"examples": len(answers)}
     if left_out := questions.manifest["annotations"]["without_image"]:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest["head"] for run in members)

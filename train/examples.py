@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.lookahead import look_ahead
@@ -19,7 +20,7 @@ from regionfeat.train.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.image_source import ImageSource
 from regionfeat.train.scores import credit
 from regionfeat.train.settings import Settings
-from regionfeat.train.vocabulary import PADDING, Vocabulary
+from regionfeat.train.vocabulary import PADDING, UNKNOWN, Vocabulary
 
 Rows = NDArray[np.int64]
 
@@ -50,6 +51,7 @@ class Examples:
         self, datasets: Sequence[ImageSource], table: pa.Table, vocabulary: Vocabulary, settings: Settings
     ) -> None:
         self._settings = settings
+        self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
         self._words = vocabulary.encode_words(table["words"], settings.most_words)
         self._answers = vocabulary.encode_answers(table["answers"])
         self._answer_count = len(vocabulary.answers)
@@ -119,6 +121,9 @@ class Examples:
         lengths = (words != PADDING).sum(dim=1)
         words = words[:, : int(lengths.max())]
         batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))
+        if self._settings.uses_labels:
+            labels = [torch.tensor(self._label_words(image)) for image in images.tolist()]
+            return dataclasses.replace(batch, label_words=pad_sequence(labels, batch_first=True))
         if not self._settings.uses_graphs:
             return batch
         return dataclasses.replace(
@@ -126,6 +131,13 @@ class Examples:
             question_graphs=question_graphs(words, *(column.take(rows) for column in self._trees)),
             image_graphs=self._scenes.take(images) if self._scenes else no_graphs(len(images)),
         )
+
+    def _label_words(self, image: int) -> list[int]:
+        """The known words of the scene graph's objects and attributes, each once."""
+        store, image_id = self._images[image]
+        things = graph.objects if (graph := store.scene_graph(image_id)) else ()
+        words = (word for thing in things for name in (thing.name, *thing.attributes) for word in name.lower().split())
+        return [self._word_numbers[word] for word in dict.fromkeys(words) if word in self._word_numbers] or [UNKNOWN]
 
     def _features(self, image: int) -> NDArray[np.floating]:
         if not self._settings.uses_regions:

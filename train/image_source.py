@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regionfeat.data.regions import Regions
+from regionfeat.data.regions import Regions, SceneGraph
 
 
 class FeatureSource(Protocol):
     def features(self, image_id: str, most: int | None, /) -> NDArray[np.floating[Any]]: ...
+
+    def scene_graph(self, image_id: str, /) -> SceneGraph | None: ...
 
 
 class ImageSource(Protocol):
@@ -34,6 +36,9 @@ class OnePhoto(NamedTuple):
     def features(self, _image_id: str, most: int | None) -> NDArray[np.floating[Any]]:
         assert self.regions is not None
         return self.regions.features[self.regions.best_rows(most)]
+
+    def scene_graph(self, _image_id: str) -> SceneGraph | None:
+        return self.regions.scene_graph if self.regions else None
 
     def images(self, columns: Sequence[str]) -> pa.Table:
         return self.scene.append_column("image", pa.array(["photo"])).select(columns)

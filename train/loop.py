@@ -10,20 +10,19 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
-from regionfeat.data.run import BEST, LAST, best_epoch, has_finished, write_metrics
+from regionfeat.data.run import BEST, LAST, best_epoch, has_finished, score_in_words, validation_score, write_metrics
 from regionfeat.train.batch import Batch
 from regionfeat.train.checkpoints import load_checkpoint, save_checkpoint
 from regionfeat.train.curves import write_curves
 from regionfeat.train.devices import autocast
 from regionfeat.train.examples import Examples, Rows
-from regionfeat.train.heads.base import Head
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Settings
 
@@ -36,6 +35,18 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 _log = logging.getLogger(__name__)
+
+
+class Task(Protocol):
+    """The data, and what is asked of the model."""
+
+    score_name: str
+    training: Examples
+    validation: Examples | None
+
+    def loss(self, model: Any, rows: Rows, batch: Batch) -> torch.Tensor: ...
+
+    def validate(self, model: Any, device: torch.device) -> float: ...
 
 
 @dataclass
@@ -52,11 +63,10 @@ class Trainer:
     """Trains `model`, which is on `device`, keeping its checkpoints and metrics in `run`."""
 
     run: Path
-    model: Head
+    model: torch.nn.Module
     settings: Settings
     schedule: Schedule
-    training: Examples
-    validate: Callable[[], float] | None  # the model's present accuracy
+    task: Task
     device: torch.device
 
     def __post_init__(self) -> None:
@@ -73,9 +83,9 @@ class Trainer:
             started = time.monotonic()
             self._train_epoch(len(epochs))
             metrics: dict[str, Any] = {"epoch": len(epochs) + 1, "step": self.position.step}
-            metrics["loss"] = round(self.position.loss_sum / len(self.training), 5)
-            if self.validate:
-                metrics["val_accuracy"] = self.validate()
+            metrics["loss"] = round(self.position.loss_sum / len(self.task.training), 5)
+            if self.task.validation:
+                metrics[f"val_{self.task.score_name}"] = self.task.validate(self.model, self.device)
             epochs.append({**metrics, "seconds": round(time.monotonic() - started, 2)})
             self.position.loss_sum = 0.0
             if len(epochs) == self.schedule.recipe.epochs or self._has_stalled():
@@ -86,7 +96,7 @@ class Trainer:
             write_metrics(self.run, epochs)
             write_curves(self.run, epochs[-1])
             self._save()
-            score = f", validation accuracy {metrics['val_accuracy']:.1f}%" if self.validate else ""
+            score = f", validation {score_in_words(metrics)}" if self.task.validation else ""
             _log.info("Epoch %d of %d: loss %.3f%s", len(epochs), self.schedule.recipe.epochs, metrics["loss"], score)
         return epochs
 
@@ -98,8 +108,7 @@ class Trainer:
             group["lr"] = self.schedule.rate(position.step)
 
         with autocast(self.device, self.settings.precision):
-            logits = self.model(batch).logits
-        loss = self.model.loss(logits.float(), self.training.targets(rows, self.device))
+            loss = self.task.loss(self.model, rows, batch)
         self.optimizer.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or torch.inf, foreach=True)
@@ -115,12 +124,12 @@ class Trainer:
 
     def _train_epoch(self, epoch: int) -> None:
         random = np.random.default_rng([self.settings.seed, epoch])
-        batches = self.training.shuffled(self.schedule.recipe.batch_size, random)
+        batches = self.task.training.shuffled(self.schedule.recipe.batch_size, random)
         batches = batches[self.position.step - epoch * self.schedule.steps_per_epoch :]
         self.model.train()
         saved = time.monotonic()
         with Progress(len(batches), f"steps of epoch {epoch + 1}") as progress:
-            for done, (rows, batch) in enumerate(self.training.load(batches, self.device), start=1):
+            for done, (rows, batch) in enumerate(self.task.training.load(batches, self.device), start=1):
                 self.step(rows, batch)
                 progress.update(done)
                 if time.monotonic() - saved >= CHECKPOINT_SECONDS:
@@ -129,9 +138,9 @@ class Trainer:
 
     def _has_stalled(self) -> bool:
         epochs = self.position.epochs
-        if not (self.validate and self.settings.patience):
+        if not (self.task.validation and self.settings.patience):
             return False
-        last_gain = max(epochs, key=lambda epoch: epoch["val_accuracy"])["epoch"]
+        last_gain = max(epochs, key=validation_score)["epoch"]
         return len(epochs) - max(last_gain, self.schedule.first_judged_epoch) >= self.settings.patience
 
     def _save(self) -> None:

@@ -40,8 +40,6 @@ def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
 
 
 def _own_dataset(run: Run) -> Dataset:
-    if "datasets" not in run.manifest:
-        raise RegionfeatError(f"{run.path} does not record where its datasets are")
     side = "validation" if run.manifest["validation_data"] else "training"
     dataset = Dataset((run.path.resolve() / run.manifest["datasets"][side][0]).resolve())
     if dataset.digest() != run.manifest[f"{side}_data"][0]:

@@ -22,7 +22,7 @@ class Schedule(NamedTuple):
     @classmethod
     def for_data(cls, settings: Settings, questions: int) -> "Schedule":
         """The published recipe would take too few steps on small data, which gets its own. Settings override either."""
-        recipe = settings.recipe if questions >= _SMALL_DATA else settings.small_data_recipe
+        recipe = settings.recipes()[questions < _SMALL_DATA]
         fitting = max(questions // _FEWEST_STEPS_PER_EPOCH, _SMALLEST_BATCH)
         batch_size = settings.batch_size or min(recipe.batch_size, fitting)
         steps = math.ceil(questions / batch_size)

@@ -39,6 +39,7 @@ class Settings:
 
     recipe: ClassVar[Recipe] = Recipe("adam", batch_size=512, epochs=18, learning_rate=1e-3, decay="linear")
     small_data_recipe: ClassVar[Recipe] = Recipe("adam", batch_size=64, epochs=16, learning_rate=1e-3, decay="linear")
+    task: ClassVar[str] = "answering"
     uses_graphs: ClassVar[bool] = False
 
     optimizer: Optimizer | None = None
@@ -60,6 +61,15 @@ class Settings:
     @property
     def uses_regions(self) -> bool:
         return not self.blind
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether batches are to hold the words of each image's detected objects and attributes."""
+        return False
+
+    def recipes(self) -> tuple[Recipe, Recipe]:
+        """For large data and for small."""
+        return self.recipe, self.small_data_recipe
 
     def overridden(self, overrides: Mapping[str, object]) -> Self:
         """A copy with values replaced. Text is read as the field's type."""

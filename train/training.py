@@ -11,19 +11,21 @@ from typing import Any, NamedTuple
 import torch
 
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import Paths, as_paths, digest, write_json
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.files import Paths, as_paths, digest, file_digest, write_json
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import RUN
 from regionfeat.data.run import BEST, LAST, VOCABULARY, best_epoch, read_metrics
 from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import BLIND_FEATURE_WIDTH, Examples
-from regionfeat.train.heads import head_class
+from regionfeat.train.captioning.base import CaptionSettings
+from regionfeat.train.captioning.training_data import CaptionData
+from regionfeat.train.models import model_class
 from regionfeat.train.heads.base import Head, Sizes
 from regionfeat.train.loop import Trainer
-from regionfeat.train.run import require_suitable
+from regionfeat.train.run import Run, require_suitable
 from regionfeat.train.schedule import Schedule
-from regionfeat.train.settings import Settings, read_config
+from regionfeat.train.settings import Recipe, Settings, read_config
 from regionfeat.train.training_data import TrainingData
 from regionfeat.train.vocabulary import Vocabulary
 
@@ -36,15 +38,17 @@ class TrainingReport(NamedTuple):
     epochs: int
     best_epoch: int
     val_accuracy: float | None
+    val_cider: float | None
 
 
 def train_head(
     datasets: Paths,
-    head: str,
+    head: str | None,
     out: str | os.PathLike[str],
     *,
     val: str | os.PathLike[str] | None = None,
     answers: Paths = (),
+    init: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
     device: str | None = None,
@@ -54,30 +58,31 @@ def train_head(
 
     Args:
         datasets: one or more, trained on together.
-        head: the head's name, such as "topdown".
+        head: the head's name, such as "topdown". With `init` it may be None.
         out: the run's folder.
         val: chooses the best checkpoint. By default a share of the training images does.
         answers: list files, runs or datasets that fix the answers. By default, the first dataset's commonest.
+        init: a trained captioner to continue from, by default self-critically.
         config: a TOML file of settings.
         settings: values that override the head's and the file's, such as {"epochs": 10, "blind": True}.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
         overwrite: start afresh in a folder that holds a run.
     """
-    chosen = (
-        head_class(head).defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
-    )
-    place = training_device(device)
+    place, out = training_device(device), Path(out)
+    origin = None if init is None else Run(init, place)
+    head, defaults = _head_and_defaults(head, origin, out)
+    chosen = defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
     sources = [Dataset(path) for path in as_paths(datasets)]
     judges = [] if val is None else [Dataset(val)]
-    _require_alike(sources, judges, chosen)
-    data = TrainingData.read(sources, judges, as_paths(answers), chosen)
-    vocabulary, training = data.vocabulary, data.training
-    schedule = Schedule.for_data(chosen, len(training))
+    _require_alike(sources, judges, chosen, origin)
+    data = _read_data(sources, judges, as_paths(answers), chosen, origin)
+    vocabulary, schedule = data.vocabulary, Schedule.for_data(chosen, len(data.training))
 
-    out = Path(out)
     with RUN.claim(out) as existing, repeatable(place):
-        model, sizes = _new_model(head, chosen, vocabulary, sources, training)
+        torch.manual_seed(chosen.seed)
+        model, sizes = _continued(origin, chosen) if origin else _new_model(head, chosen, data, sources)
         manifest = _manifest(head, chosen, sizes, schedule, sources, judges) | {"answers": digest(vocabulary.answers)}
+        manifest["init"] = file_digest(origin.path / BEST)[:16] if origin else None
         locations = {"datasets": {"training": _seen_from(out, sources), "validation": _seen_from(out, judges)}}
         if existing and not overwrite and any((out / name).exists() for name in (BEST, LAST)):
             cure = "Use the same settings, another --out, or --overwrite"
@@ -89,39 +94,77 @@ def train_head(
             RUN.clear(out)
             RUN.write_manifest(out, manifest | locations)
             write_json(out / VOCABULARY, vocabulary._asdict())
-        validate = partial(data.validate, model, place) if data.validation else None
-        trainer = Trainer(out, model.to(place), chosen, schedule, training, validate, place)
+        model.to(place)
+        if not origin and not (out / LAST).exists():
+            data.begin(model, place)
+        trainer = Trainer(out, model, chosen, schedule, data, place)
         _log.info("Training %s on %s, in batches of %d. %s", head, place, schedule.recipe.batch_size, data.summary())
         epochs = trainer.fit()
     best = best_epoch(epochs)
-    return TrainingReport(len(epochs), best["epoch"], best.get("val_accuracy"))
+    return TrainingReport(len(epochs), best["epoch"], best.get("val_accuracy"), best.get("val_cider"))
 
 
-def _require_alike(sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings) -> None:
+def _head_and_defaults(head: str | None, origin: Run | None, out: Path) -> tuple[str, Settings]:
+    if origin is None:
+        if head is None:
+            raise SettingError("name a head with --head, or a captioner to continue from with --init")
+        return head, model_class(head).defaults
+    own = origin.manifest["head"]
+    if origin.settings.task != "captioning" or head not in (None, own):
+        raise SettingError(f"--init continues a captioner with its own head, and {origin.path} is a run of {own}")
+    if origin.path.resolve() == out.resolve():
+        raise SettingError("--out must be another folder than --init, which is left as it is")
+    return own, origin.settings.overridden({**dict.fromkeys(Recipe._fields), "self_critical": True})
+
+
+def _read_data(
+    sources: Sequence[Dataset], judges: Sequence[Dataset], answers: list[Path], settings: Settings, origin: Run | None
+) -> TrainingData | CaptionData:
+    if not isinstance(settings, CaptionSettings):
+        return TrainingData.read(sources, judges, answers, settings)
+    if answers:
+        raise SettingError("a captioner has no answers; leave out --answers")
+    if settings.self_critical and origin is None:
+        raise SettingError("self-critical training needs a trained captioner to start from; name one with --init")
+    return CaptionData.read(sources, judges, settings, origin.vocabulary if origin else None)
+
+
+def _continued(origin: Run, settings: Settings) -> tuple[Any, Sizes]:
+    model = type(origin.model)(settings, origin.sizes)
+    try:
+        model.load_state_dict(origin.model.state_dict())
+    except RuntimeError as error:
+        raise SettingError(f"these settings give another network than that of {origin.path}; keep its own") from error
+    if settings.blind != origin.settings.blind or settings.uses_labels != origin.settings.uses_labels:
+        raise SettingError(f"{origin.path} was shown other inputs; keep its own blind and attributes")
+    return model, origin.sizes
+
+
+def _require_alike(sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings, origin: Run | None) -> None:
     first = sources[0]
     for dataset in (*sources, *judges):
+        require_suitable(dataset, settings, (origin or first).manifest, (origin or first).path)
         if not dataset.has_answers():
-            raise RegionfeatError(f"{dataset.path} has questions without answers; give them answers, or leave them out")
-        require_suitable(dataset, settings, first.manifest, first.path)
+            lack = "questions without answers" if dataset.task == "answering" else "images without captions"
+            raise RegionfeatError(f"{dataset.path} has {lack}; supply them, or leave those out")
     for dataset in sources:
         expected, found = ({"vectors": other.manifest["preparation"]["vectors"]} for other in (first, dataset))
         require_same(expected, found, f"{dataset.path} does not go with {first.path}", "Prepare them alike")
 
 
 def _new_model(
-    head: str, settings: Settings, vocabulary: Vocabulary, sources: Sequence[Dataset], training: Examples
-) -> tuple[Head, Sizes]:
+    head: str, settings: Settings, data: TrainingData | CaptionData, sources: Sequence[Dataset]
+) -> tuple[Any, Sizes]:
+    vocabulary = data.vocabulary
     known = [found for dataset in sources if (found := dataset.word_vectors())]
     word_width = known[0].vectors.shape[1] if known else _LEARNED_WORD_WIDTH
     feature_width = sources[0].store.feature_width if settings.uses_regions else BLIND_FEATURE_WIDTH
-    sizes = Sizes(len(vocabulary.words), word_width, feature_width, len(vocabulary.answers))
-    torch.manual_seed(settings.seed)
-    model = head_class(head)(settings, sizes)
+    sizes = Sizes(len(vocabulary.words), word_width, feature_width, len(vocabulary.answers), data.images)
+    model = model_class(head)(settings, sizes)
     numbers = {word: number for number, word in enumerate(vocabulary.words)}
     for words, vectors in known:
         rows = [row for row, word in enumerate(words) if word in numbers]
         model.embedding.weight.data[[numbers[words[row]] for row in rows]] = torch.from_numpy(vectors[rows])
-    model.start_from_prior(training.mean_targets())
     return model, sizes
 
 
@@ -157,5 +200,5 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
     """What must be unchanged for a run to be resumed."""
     return {
         **manifest["settings"],
-        **{name: manifest[name] for name in ("head", "answers", "training_data", "validation_data")},
+        **{name: manifest[name] for name in ("head", "init", "answers", "training_data", "validation_data")},
     }

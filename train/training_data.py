@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,8 @@ from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.overlap import NEEDS_IMAGE_DATA, count_shared, known_names, may_hide_shared, shared_with_rows
 from regionfeat.train.answer_list import commonest_answers, given_answers, leading_datasets
-from regionfeat.train.examples import Examples, read_examples
+from regionfeat.train.batch import Batch
+from regionfeat.train.examples import Examples, Rows, read_examples
 from regionfeat.train.graphs import node_words
 from regionfeat.train.heads.base import Head
 from regionfeat.train.prediction import Voter, predict
@@ -25,7 +26,11 @@ from regionfeat.train.vocabulary import Vocabulary
 _log = logging.getLogger(__name__)
 
 
-class TrainingData(NamedTuple):
+@dataclass
+class TrainingData:
+    score_name = "accuracy"
+    images = 0  # Only a captioner needs the count.
+
     vocabulary: Vocabulary
     training: Examples
     validation: Examples | None
@@ -40,14 +45,7 @@ class TrainingData(NamedTuple):
         """With no `judges`, some of the sources' images are held out."""
         most = settings.most_answers
         answer_list = given_answers(answers, most) if answers else commonest_answers(leading_datasets(sources), most)
-        table = read_examples(sources, settings)
-        if judges or settings.holdout != 0:
-            _report_hidden_leak(sources, (judges or sources)[0])
-        if judges:
-            _report_leak(sources, judges[0])
-            held_out = read_examples(judges, settings).filter(judges[0].scored())
-        else:
-            table, held_out = hold_out(table, sources, settings)
+        table, held_out = split_examples(sources, judges, settings)
         vocabulary = Vocabulary.of(table, node_words(sources) if settings.uses_graphs else set(), answer_list)
         training = Examples(sources, table, vocabulary, settings)
         if not training.best_credit.any():
@@ -65,10 +63,28 @@ class TrainingData(NamedTuple):
             return f"{text}, and {len(self.validation):,} more are held out"
         return f"{text} and {_coverage(self.validation)} validation questions"
 
+    def begin(self, model: Head, device: torch.device) -> None:
+        """Ready a new model."""
+        model.start_from_prior(self.training.mean_targets().to(device))
+
+    def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
+        return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))
+
     def validate(self, model: Head, device: torch.device) -> float:
         assert self.validation is not None
         predictions = predict([Voter(model, self.validation, self.vocabulary.answers)], device, self.format)
         return percent(answer_scores(predictions, self.references, self.format))
+
+
+def split_examples(sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
+    """The rows to train on, and those to validate on: the `judges`', or else some of the sources' images."""
+    table = read_examples(sources, settings)
+    if judges or settings.holdout != 0:
+        _report_hidden_leak(sources, (judges or sources)[0])
+    if not judges:
+        return hold_out(table, sources, settings)
+    _report_leak(sources, judges[0])
+    return table, read_examples(judges, settings).filter(judges[0].scored())
 
 
 def _coverage(examples: Examples) -> str:

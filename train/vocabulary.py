@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from regionfeat.data.answers import normalise_answer
 
-PADDING, UNKNOWN = 0, 1
+PADDING, UNKNOWN, END = 0, 1, 2
+END_WORD = "<end>"  # which only a captioner has
 _RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
 
 
@@ -22,6 +23,12 @@ class Vocabulary(NamedTuple):
     @classmethod
     def of(cls, examples: pa.Table, more_words: set[str], answers: list[str]) -> "Vocabulary":
         return cls(_RESERVED + sorted({*pc.list_flatten(examples["words"]).unique().to_pylist(), *more_words}), answers)
+
+    @classmethod
+    def of_captions(cls, examples: pa.Table, fewest_uses: int) -> "Vocabulary":
+        counts = pc.list_flatten(examples["words"]).value_counts().to_pylist()
+        common = {count["values"] for count in counts if count["counts"] >= fewest_uses}
+        return cls([*_RESERVED, END_WORD, *sorted(common - {*_RESERVED, END_WORD})], [])
 
     def encode_words(self, sentences: pa.ChunkedArray, most: int) -> NDArray[np.int32]:
         """(N, most), padded. A question with no words gets one unknown word, so that attention has something."""

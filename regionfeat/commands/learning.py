@@ -9,6 +9,7 @@ import regionfeat
 from regionfeat.commands.options import PATH, BeamCommand, device_option, json_option, overwrite_option
 from regionfeat.console import PARTLY_DONE, show
 from regionfeat.data.annotations.formats import FORMATS
+from regionfeat.data.run import score_in_words
 from regionfeat.graphs import settings as graphs
 
 
@@ -34,14 +35,14 @@ from regionfeat.graphs import settings as graphs
 @overwrite_option
 @click.pass_context
 def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Join questions to a store, with trees and hyperedges.
+    """Join questions or captions to a store, with trees and hyperedges.
 
     ANNOTATIONS are a data set's own files or folder, as published.
     """
     report = regionfeat.prepare_dataset(store, annotations, out, **options)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
     excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
-    click.echo(f"{out}: {report.examples:,} questions on {report.images:,} images{excluded}{lost}")
+    click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}")
     ctx.exit(PARTLY_DONE if lost else 0)
 
 
@@ -54,7 +55,10 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @click.command()
 @click.argument("datasets", nargs=-1, required=True, type=PATH, metavar="DATASET...")
 @click.option(
-    "--head", required=True, metavar="NAME", help="topdown, topdown-relu, coattention, coattention-alternating or han."
+    "--head",
+    metavar="NAME",
+    help="For questions: topdown, topdown-relu, coattention, coattention-alternating or han. "
+    "For captions: topdown-caption, show-attend-tell or semantic-attention.",
 )
 @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run to start or resume.")
 @click.option("--val", type=PATH, metavar="DATASET", help="Chooses the best checkpoint.  [default: held-out images]")
@@ -70,6 +74,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
     metavar="FILE|RUN|DATASET",
     help="Fix the answers.  [default: the commonest]",
 )
+@click.option("--init", type=PATH, metavar="RUN", help="Continue this captioner, self-critically.")
 @click.option("--config", type=PATH, metavar="FILE", help="A TOML file of settings.")
 @click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
 @device_option
@@ -79,15 +84,17 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
     named = {name: options.pop(name) for name in ("epochs", "batch_size", "seed", "blind", "regions")}
     settings = {**overrides, **{name: value for name, value in named.items() if value is not None}}
     report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
-    score = "" if report.val_accuracy is None else f", with validation accuracy {report.val_accuracy:.1f}%"
+    score = f", with validation {words}" if (words := score_in_words(report._asdict())) else ""
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
 
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
 @click.argument("dataset", type=PATH)
-@click.option("--predictions", type=PATH, metavar="FILE", help="Write the answers as the test server takes them.")
+@click.option("--predictions", type=PATH, metavar="FILE", help="Write the results as the test server takes them.")
 @click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
+@click.option("--beam", type=int, metavar="N", help="A captioner's beam width.  [default: the run's]")
+@click.option("--java/--no-java", default=True, help="METEOR and SPICE too, where pycocoevalcap can run them.")
 @json_option
 @device_option
 @click.option("--overwrite", is_flag=True, help="Replace the predictions file.")

@@ -1,5 +1,6 @@
 """Commands that show what a model saw."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,9 @@ import click
 
 import regionfeat
 from regionfeat.commands.options import PATH, device_option, json_option
-from regionfeat.console import show
-from regionfeat.pages.settings import SAMPLE
+from regionfeat.console import PARTLY_DONE, show
+from regionfeat.extract.sources import printable
+from regionfeat.pages.settings import MOST_CAPTIONS, SAMPLE
 
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the page.")
 
@@ -58,3 +60,45 @@ def ask(
         click.echo(reply.answer)
     if html:
         regionfeat.write_page(reply, html, overwrite=overwrite)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("images", nargs=-1, required=True, type=PATH, metavar="IMAGE...")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page of where the head looked for each word.")
+@click.option("--beam", type=int, metavar="N", help="The search's width.  [default: the run's]")
+@json_option
+@click.option("--weights", metavar="W", help="The run's detector, if it has moved.")
+@device_option
+@_overwrite_option
+@click.pass_context
+def caption(
+    ctx: click.Context, /, run: Path, images: tuple[Path, ...], html: Path | None, as_json: bool, overwrite: bool, **options: Any
+) -> None:
+    """Caption new photos, or folders of them."""
+    from regionfeat.pages.rendering import require_free
+
+    if html:
+        require_free(html, overwrite)
+    results: dict[str, list[dict[str, object]]] = {"captions": [], "failed": []}
+    shown = []
+    for photo in regionfeat.caption_images(run, images, **options):
+        name = printable(os.path.relpath(photo.image) if photo.image.is_relative_to(Path.cwd()) else str(photo.image))
+        if photo.caption is None:
+            click.echo(f"Failed: {name}: {photo.problem}", err=True)
+            results["failed"].append({"image": name, "reason": photo.problem})
+            continue
+        results["captions"].append({"image": name, "caption": photo.caption.text})
+        if html and len(shown) < MOST_CAPTIONS:
+            shown.append(photo)
+        if not as_json:
+            click.echo(f"{name}\t{photo.caption.text}")
+    if not results["captions"]:
+        raise regionfeat.RegionfeatError("no image could be read")
+    if as_json:
+        show(results, as_json)
+    if html:
+        regionfeat.write_page(shown, html, overwrite=overwrite)
+        if len(shown) < len(results["captions"]):
+            click.echo(f"{html} shows the first {len(shown)}", err=True)
+    ctx.exit(PARTLY_DONE if results["failed"] else 0)

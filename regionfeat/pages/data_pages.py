@@ -49,7 +49,7 @@ def dataset_page(path: Path, settings: PageSettings) -> Page:
         entries.append((card, list(map(question_card, shown)), len(asked)))
     annotations, preparation = dataset.manifest["annotations"], dataset.manifest["preparation"]
     facts = {
-        "Questions": f"{len(dataset):,}",
+        ("Captions" if dataset.task == "captioning" else "Questions"): f"{len(dataset):,}",
         "Images": f"{len(images):,}",
         "Format": annotations["format"],
         "Split": annotations["split"] or None,
@@ -58,7 +58,7 @@ def dataset_page(path: Path, settings: PageSettings) -> Page:
         "Parser": preparation["parser"] or "none",
         "Walks": f"{preparation['walks']}, of up to {preparation['walk_length']} nodes",
     }
-    return Page("dataset", path.resolve().name, facts, {"choice": choice, "entries": entries})
+    return Page("dataset", path.resolve().name, facts, {"choice": choice, "entries": entries, "task": dataset.task})
 
 
 def origin(manifest: Mapping[str, Any]) -> dict[str, object]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.run import best_epoch, has_finished, read_metrics
+from regionfeat.pages.caption_review import review_captions
 from regionfeat.pages.cards import AnswerCard, answer_card
 from regionfeat.pages.choosing import named_images
 from regionfeat.pages.curve_drawing import draw_curve
@@ -29,7 +30,7 @@ from regionfeat.train.scores import answer_scores, mean_by, percent
 
 MOST_SCORED = 5000
 
-_CURVES = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)"}
+_CURVES = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)", "val_cider": "Validation CIDEr-D"}
 _TYPES = {"answer_type": "By answer type", "question_type": "By question type"}
 
 _log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
         "Best epoch": f"{best['epoch']} of {len(epochs)}" if best else None,
         "Training": None if has_finished(epochs) else "not finished",
         "Validation accuracy": f"{best['val_accuracy']:.1f}%" if "val_accuracy" in best else None,
-        "Answers": f"{run.sizes.answers:,}",
+        "Validation CIDEr-D": f"{best['val_cider']:.1f}" if "val_cider" in best else None,
+        "Answers": f"{run.sizes.answers:,}" if run.sizes.answers else None,
         "Recipe": f"{schedule['optimizer']} at {schedule['learning_rate']:g}, batches of {schedule['batch_size']}",
         **origin(run.manifest),
         "Scene graphs": run.manifest["preparation"]["scene_graphs"] if sees_graphs else None,
@@ -64,7 +66,8 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
             raise
         _log.warning("Showing only the curves; --dataset adds scores and examples. The cause: %s", error)
     else:
-        content |= _review(run, questions, album, settings)
+        content |= {"questions": questions, "dataset_name": questions.dataset.path.resolve().name, "settings": settings}
+        content |= (review_captions if run.settings.task == "captioning" else _review)(run, questions, album, settings)
     return Page("run", path.resolve().name, facts, content)
 
 
@@ -80,10 +83,7 @@ def _review(run: Run, questions: Questions, album: Album, settings: PageSettings
     groups = groups or {"Answers": settings.draw(rows.tolist(), settings.sample)}
     cards = iter(_cards(run, dataset, np.array([row for group in groups.values() for row in group]), album))
     return {
-        "questions": questions,
-        "dataset_name": dataset.path.resolve().name,
         "scores": scores,
-        "settings": settings,
         "groups": {title: [next(cards) for _ in group] for title, group in groups.items() if group},
     }
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 SAMPLE = 12
+MOST_CAPTIONS = 100  # on the page of `caption`
 
 Item = TypeVar("Item")
 

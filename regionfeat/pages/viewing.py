@@ -1,21 +1,23 @@
 """`view`: one self-contained page of a store, a dataset, a run or an answer."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
+from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.cards import answer_card
 from regionfeat.pages.data_pages import dataset_page, store_page
 from regionfeat.pages.photos import read_photo
 from regionfeat.pages.rendering import Page, render, require_free
 from regionfeat.pages.settings import SAMPLE, PageSettings
 from regionfeat.pipelines.asking import Reply
+from regionfeat.pipelines.captioning import CaptionedPhoto
 
 
 def write_page(
-    subject: str | os.PathLike[str] | Reply,
+    subject: str | os.PathLike[str] | Reply | Iterable[CaptionedPhoto],
     out: str | os.PathLike[str],
     *,
     sample: int = SAMPLE,
@@ -29,7 +31,7 @@ def write_page(
     """Write an HTML page that needs no other file and no network.
 
     Args:
-        subject: a store, a dataset, a run, or what `ask_question` returned.
+        subject: a store, a dataset, a run, or what `ask_question` or `caption_images` returned.
         out: the file to write.
         sample: how many images to show, or for a run how many questions.
         seed: chooses the sample.
@@ -44,6 +46,9 @@ def write_page(
     require_free(Path(out), overwrite)
     if isinstance(subject, Reply):
         page = _reply_page(subject)
+    elif not isinstance(subject, str | os.PathLike):
+        cards = [caption_card(one.image.name, one.caption, one.regions, read_photo(one.image)) for one in subject if one.caption]
+        page = Page("captions", "Captions", {"Photos": len(cards)}, {"captions": cards})
     else:
         page = _folder_page(Path(subject), settings, None if dataset is None else Path(dataset), device)
     render(page, Path(out))

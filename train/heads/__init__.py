@@ -1,6 +1,5 @@
-"""The heads, by the names that `--head` takes."""
+"""The answering heads, by the names that `--head` takes."""
 
-from regionfeat.data.errors import SettingError
 from regionfeat.train.heads.base import Head
 from regionfeat.train.heads.coattention import AlternatingCoAttention, CoAttention
 from regionfeat.train.heads.han import Han
@@ -14,9 +13,3 @@ HEADS: dict[str, type[Head]] = {
     "coattention-alternating": AlternatingCoAttention,
     "han": Han,
 }
-
-
-def head_class(name: str) -> type[Head]:
-    if name not in HEADS:
-        raise SettingError(f"there is no head {name!r}; choose from {', '.join(HEADS)}")
-    return HEADS[name]

@@ -19,11 +19,20 @@ class Sizes(NamedTuple):
     word_width: int
     features: int
     answers: int
+    images: int = 0  # that a captioner is trained on
 
 
 class Output(NamedTuple):
     logits: Tensor  # (B, answers)
     attention: dict[str, Tensor]  # by what is attended to; each has a row per question
+
+
+def word_embedding(sizes: Sizes) -> nn.Embedding:
+    embedding = nn.Embedding(sizes.words, sizes.word_width, padding_idx=PADDING)
+    with torch.no_grad():
+        embedding.weight.mul_(0.3)  # about the spread of GloVe's values
+        embedding.weight[UNKNOWN] = 0  # An answering head never trains it, since it knows every training word.
+    return embedding
 
 
 class Head(nn.Module, ABC):
@@ -35,10 +44,7 @@ class Head(nn.Module, ABC):
     def __init__(self, settings: Settings, sizes: Sizes) -> None:
         super().__init__()
         self.settings = settings
-        self.embedding = nn.Embedding(sizes.words, sizes.word_width, padding_idx=PADDING)
-        with torch.no_grad():
-            self.embedding.weight.mul_(0.3)  # about the spread of GloVe's values
-            self.embedding.weight[UNKNOWN] = 0  # never trained, since every training word is known
+        self.embedding = word_embedding(sizes)
 
     @abstractmethod
     def forward(self, batch: Batch) -> Output: ...

@@ -1,0 +1,44 @@
+"""The scores and examples on a captioning run's page."""
+
+from typing import Any
+
+import numpy as np
+
+from regionfeat.pages.caption_cards import caption_card
+from regionfeat.pages.choosing import named_images
+from regionfeat.pages.data_pages import rows_by_image
+from regionfeat.pages.photos import Album
+from regionfeat.pages.settings import PageSettings
+from regionfeat.train.captioning.cider import CiderD
+from regionfeat.train.captioning.describing import Describer, by_image, describe
+from regionfeat.train.captioning.scores import score_captions
+from regionfeat.train.examples import Examples, read_examples
+from regionfeat.train.review import Questions
+from regionfeat.train.run import Run
+
+MOST_SCORED = 1000
+
+
+def review_captions(run: Run, questions: Questions, album: Album, settings: PageSettings) -> dict[str, Any]:
+    dataset, captioning = questions.dataset, run.settings
+    image_ids, table = dataset.images(["image"])["image"].to_pylist(), read_examples([dataset], captioning)
+    eligible = np.unique(table["image_row"].to_numpy()[questions.rows]).tolist()
+    scored = settings.draw(eligible, MOST_SCORED)
+    named = [image_ids.index(image_id) for image_id in named_images(image_ids, settings.ids, dataset.path)]
+    shown, chosen = named or settings.draw(scored, settings.sample), sorted({*scored, *named})
+
+    rows, references = by_image(table.filter(np.isin(table["image_row"].to_numpy(), chosen)))
+    describer = Describer(run.model, Examples([dataset], rows, run.vocabulary, captioning), run.vocabulary.words)
+    captions = describe([describer], captioning.beam, captioning.most_words, run.device, not captioning.blind)
+    places = {image: place for place, image in enumerate(chosen)}
+    candidates, judged = ([column[places[image]] for image in scored] for column in (captions, references))
+    scores = score_captions([caption.words for caption in candidates], judged) if dataset.has_answers() else None
+
+    written, cards = rows_by_image(dataset.examples(["image", "text"]), [image_ids[image] for image in shown]), []
+    scorer = CiderD(references) if scores else None
+    for image in shown:
+        regions, caption = dataset.store[image_ids[image]], captions[places[image]]
+        cider = 100 * float(scorer.scores([caption.words], [places[image]])[0]) if scorer else None
+        texts = [row["text"] for row in written[regions.id] if row["text"]]
+        cards.append(caption_card(regions.id, caption, regions, album.photo(regions), texts, cider))
+    return {"scores": scores, "scored": len(scored), "total": len(eligible), "captions": cards}

@@ -1,0 +1,184 @@
+"""An image's attribute words, for semantic attention: by the paper's three predictors, or the detector's labels.
+
+No image's own captions may reach its attributes, or the captioner would learn to copy them. So images fall into folds
+by their features' bits, and an image's attributes come only from the other folds. That holds for any image, trained on
+or new, and needs no list of them.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from regionfeat.train.batch import Batch
+from regionfeat.train.captioning.layers import mean_region
+from regionfeat.train.heads.base import Sizes
+from regionfeat.train.heads.layers import unit_scale
+from regionfeat.train.vocabulary import PADDING, UNKNOWN
+
+Predictor = Literal["regions", "ranking", "neighbours", "labels"]
+# Given a number of passes, batches of training images in shuffled order, each with its captions' words: (I, W).
+Lessons = Callable[[int], Iterable[tuple[Batch, Tensor]]]
+
+FOLDS = 5  # odd, since features that were float16 end in zero bits
+MOST_CANDIDATES = 1000
+
+_MOST_NEIGHBOURS_KEPT = 20_000
+_NEIGHBOURS = 30
+_SAME_PHOTO = 0.9999  # the cosine of one photo's mean region, extracted twice
+_PASSES = 8
+_LEARNING_RATE = 2e-3
+
+
+def folds_of(batch: Batch) -> Tensor:
+    """(I,). Neither padding nor the regions' order changes it."""
+    bits = (batch.regions.float() * batch.region_mask[..., None]).abs().view(torch.int32)
+    return bits.sum(dim=(1, 2)) % FOLDS
+
+
+class Attributes(nn.Module):
+    """Gives (I, A) word numbers, best first and padded. Its tensors are buffers: the captioner's loss leaves them alone."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self.most = most
+
+    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
+        """`candidates` are the words that may be attributes."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        assert batch.label_words is not None
+        return batch.label_words[:, : self.most]
+
+
+class _Scored(Attributes):
+    """Scores each of M candidate words."""
+
+    candidates: Tensor
+
+    def __init__(self, sizes: Sizes, most: int) -> None:
+        super().__init__(most)
+        self.words = sizes.words
+        self.register_buffer("candidates", torch.full([min(MOST_CANDIDATES, sizes.words)], PADDING))
+
+    def scores(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def forward(self, batch: Batch) -> Tensor:
+        with torch.autocast(batch.regions.device.type, enabled=False):
+            scores = self.scores(batch).masked_fill(self.candidates == PADDING, -torch.inf)
+        words = self.candidates[scores.argsort(dim=1, descending=True, stable=True)[:, : self.most]]
+        words[:, 0].clamp_(min=UNKNOWN)  # so that attention has something
+        return words
+
+    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
+        self.candidates[: len(candidates)] = candidates[: len(self.candidates)]
+
+    def _counts(self, words: Tensor) -> Tensor:
+        """How often each candidate is among each row's words: (I, M)."""
+        counts = torch.zeros(len(words), self.words, device=words.device)
+        return counts.scatter_add_(1, words, (words != PADDING).float())[:, self.candidates]
+
+
+class Neighbours(_Scored):
+    """The commonest words in the captions of the training images whose mean regions are nearest."""
+
+    means: Tensor
+    counts: Tensor
+    folds: Tensor
+
+    def __init__(self, sizes: Sizes, most: int) -> None:
+        super().__init__(sizes, most)
+        kept = min(sizes.images, _MOST_NEIGHBOURS_KEPT)
+        self.register_buffer("means", torch.zeros(kept, sizes.features))
+        self.register_buffer("counts", torch.zeros(kept, len(self.candidates), dtype=torch.uint8))
+        self.register_buffer("folds", torch.zeros(kept, dtype=torch.long))
+
+    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
+        super().fit(candidates, lessons)
+        start = 0
+        for batch, words in lessons(1):
+            count = min(len(words), len(self.means) - start)
+            if not count:
+                break
+            self.means[start : start + count] = _direction(batch)[:count]
+            self.counts[start : start + count] = self._counts(words).clamp(max=255)[:count]
+            self.folds[start : start + count] = folds_of(batch)[:count]
+            start += count
+
+    def scores(self, batch: Batch) -> Tensor:
+        cosines = _direction(batch) @ self.means.T
+        barred = (folds_of(batch)[:, None] == self.folds) | (cosines >= _SAME_PHOTO)
+        nearest = cosines.masked_fill(barred, -torch.inf).topk(min(_NEIGHBOURS, len(self.means)), dim=1)
+        return (self.counts[nearest.indices] * nearest.values.isfinite()[..., None]).sum(dim=1).float()
+
+
+def _direction(batch: Batch) -> Tensor:
+    return functional.normalize(mean_region(unit_scale(batch.regions), batch.region_mask), dim=1)
+
+
+class Ranking(_Scored):
+    """For each fold, a linear layer on the mean region that scores an image's words above the rest, by a hinge."""
+
+    weights: Tensor
+
+    def __init__(self, sizes: Sizes, most: int) -> None:
+        super().__init__(sizes, most)
+        self.register_buffer("weights", torch.zeros(FOLDS, sizes.features + 1, len(self.candidates)))
+
+    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
+        super().fit(candidates, lessons)
+        weights = self.weights.clone().requires_grad_()
+        # The step is scaled so that a score moves alike whatever the features' width.
+        optimizer = torch.optim.Adam([weights], _LEARNING_RATE * (256 / weights.shape[1]) ** 0.5)
+        for batch, words in lessons(_PASSES):
+            present, folds = self._counts(words) > 0, folds_of(batch)
+            optimizer.zero_grad()
+            for fold in range(FOLDS):
+                others = folds != fold
+                scores = self._scores(batch.regions[others], batch.region_mask[others], weights[fold])
+                self._loss(scores, present[others]).backward()
+            optimizer.step()
+        self.weights.copy_(weights.detach())
+
+    def scores(self, batch: Batch) -> Tensor:
+        folds = folds_of(batch)
+        scores = batch.regions.new_empty(len(folds), len(self.candidates))
+        for fold in folds.unique().tolist():
+            own = folds == fold
+            scores[own] = self._scores(batch.regions[own], batch.region_mask[own], self.weights[fold])
+        return scores
+
+    def _scores(self, regions: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+        return _affine(mean_region(unit_scale(regions), mask), weights)
+
+    def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
+        images, _ = pairs = present.nonzero(as_tuple=True)
+        absent = ~present & (self.candidates != PADDING)
+        return ((1 - scores[pairs][:, None] + scores.index_select(0, images)).relu() * absent[images]).sum()
+
+
+class RegionWise(Ranking):
+    """In place of the paper's FCN: each region scores each word, pooled by noisy-OR, 1 - prod_k (1 - sigmoid(w' v_k))."""
+
+    def _scores(self, regions: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+        """Minus the log-probability that no region shows the word. It starts at about 0.02."""
+        logits = _affine(unit_scale(regions), weights) - mask.sum(dim=1).log()[:, None, None] - 4
+        return (functional.softplus(logits) * mask[..., None]).sum(dim=1)
+
+    def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
+        return torch.where(present, -(-(-scores.clamp(min=1e-6)).expm1()).log(), scores).sum()
+
+
+def _affine(inputs: Tensor, weights: Tensor) -> Tensor:
+    """The last row of `weights` is the bias, scaled up so that it can learn a word's base rate in few steps."""
+    return inputs @ weights[:-1] + 10 * weights[-1]
+
+
+def attribute_predictor(kind: Predictor, sizes: Sizes, most: int) -> Attributes:
+    if kind == "labels":
+        return Attributes(most)
+    return {"regions": RegionWise, "ranking": Ranking, "neighbours": Neighbours}[kind](sizes, most)
