@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from regionfeat.data.annotations.questions import Task
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import digest
 from regionfeat.data.fingerprint import require_same
@@ -77,6 +78,7 @@ class Dataset:
         self.manifest = DATASET.read_manifest(self.path)
         if not self.manifest["complete"]:
             raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat prepare` again")
+        self.task: Task = self.manifest["task"]
         self.format: str = self.manifest["annotations"]["format"]
 
     def __len__(self) -> int:
@@ -86,14 +88,15 @@ class Dataset:
         return f"Dataset({str(self.path)!r}, {len(self):,} examples)"
 
     def examples(self, columns: Sequence[str] = tuple(EXAMPLE_SCHEMA.names)) -> pa.Table:
-        """A row per question, in the annotations' order."""
+        """A row per question or caption, in the annotations' order."""
         return self._read(EXAMPLES, list({"number": None, **dict.fromkeys(columns)})).sort_by("number").select(columns)
 
     def images(self, columns: Sequence[str] = tuple(IMAGE_SCHEMA.names)) -> pa.Table:
-        """A row per image that has a question, with its flattened scene graph."""
+        """A row per image that has an example, with its flattened scene graph."""
         return self._read(IMAGES, columns)
 
     def has_answers(self) -> bool:
+        """Whether there are answers, or captions, to learn from and score against. A test server's split has none."""
         return bool(self.manifest["annotations"]["answered"])
 
     def scored(self) -> NDArray[np.bool_]:

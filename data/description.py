@@ -46,9 +46,13 @@ def _store(folder: Path) -> dict[str, Any]:
 
 def _dataset(folder: Path) -> dict[str, Any]:
     manifest = DATASET.read_manifest(folder)
+    annotations, captioning = manifest["annotations"], manifest["task"] == "captioning"
     return {
+        "task": manifest["task"],
         **manifest["rows"],
-        **{name: manifest["annotations"][name] for name in ("format", "split", "answered", "without_image")},
+        **{name: annotations[name] for name in ("format", "split")},
+        "captioned" if captioning else "answered": annotations["answered"],
+        "without_image": annotations["without_image"],
         "complete": manifest["complete"],
         "store": os.path.normpath(folder.resolve() / manifest["store"]),
         "fingerprint": digest(manifest["fingerprint"]),

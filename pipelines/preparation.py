@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
-from regionfeat.data.annotations.questions import Question
+from regionfeat.data.annotations.questions import UNITS, Question
 from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, Dataset, WordVectors, part_path, write_vectors
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest, file_digest
@@ -22,14 +22,14 @@ from regionfeat.data.records import encode_scene_graph
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
 from regionfeat.data.tables import table_of
-from regionfeat.data.text import tokenise
+from regionfeat.data.text import caption_tokens, tokenise
 from regionfeat.graphs import settings
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
 from regionfeat.pipelines.job import release_model
-from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join, report_answers
+from regionfeat.pipelines.prepare_inputs import Joined, annotated_graphs, join, report_answers, report_captions
 from regionfeat.pipelines.prepare_job import Part, PrepareJob
 from regionfeat.pipelines.runner import Scale, open_runner
 
@@ -42,8 +42,9 @@ _log = logging.getLogger(__name__)
 class PreparationReport(NamedTuple):
     examples: int
     images: int
-    without_image: list[str]  # ids of the questions left out because their image is not in the store
-    excluded: int  # questions
+    without_image: list[str]  # ids of the examples left out because their image is not in the store
+    excluded: int  # examples
+    unit: str  # what the examples are: "questions" or "captions"
 
 
 def prepare_dataset(
@@ -65,13 +66,13 @@ def prepare_dataset(
     beam_options: Sequence[str] = (),
     overwrite: bool = False,
 ) -> PreparationReport:
-    """Join one split's questions to a store, with their trees, hyperedges and word vectors.
+    """Join one split's questions or captions to a store, with their trees, hyperedges and word vectors.
 
     Args:
-        store: the store that holds the questions' images.
+        store: the store that holds their images.
         annotations: a data set's own files or folder.
         out: the dataset to write, or to finish.
-        split: which split to read, where there are several.
+        split: which split to read, where there are several; or a file of image names.
         format: which reader to use, where the files are not recognised as one data set's.
         parser: a spaCy model, or "none" to tokenise only.
         vectors: a GloVe text file. By default, the parser's vectors.
@@ -93,8 +94,12 @@ def prepare_dataset(
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
     graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
-    report_answers(questions, source.format)
-    examples = _examples_table(questions)
+    captioning = source.task == "captioning"
+    if captioning:
+        report_captions(questions)
+    else:
+        report_answers(questions, source.format)
+    examples = _examples_table(questions, caption_tokens if captioning else tokenise)
     parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
 
     model = None if parser.lower() == settings.NO_PARSER else parser
@@ -102,13 +107,14 @@ def prepare_dataset(
     tools = job.model()
     word_vectors, vectors_name = _word_vectors(_words(examples, opened, graphs), vectors, tools.parser)
     manifest = {
-        "task": "answering",
+        "task": source.task,
         "store": os.path.relpath(opened.path, out.resolve()),
         "fingerprint": opened.manifest["fingerprint"],
         "annotations": {
             "format": source.format,
             "split": source.split,
-            "answered": all(question.answers for question in questions),
+            "answered": all(question.text if captioning else question.answers for question in questions),
+            **({"numbered_images": source.numbers_its_images()} if captioning else {}),
             "without_image": len(joined.without_image),
             "digest": digest([questions, joined.known_as, graphs]),
         },
@@ -130,12 +136,12 @@ def prepare_dataset(
         else:
             DATASET.clear(out)
         _write(out, manifest, job, parts, word_vectors, scale)
-    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded)
+    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit)
 
 
-def _examples_table(questions: list[Question]) -> pa.Table:
+def _examples_table(questions: list[Question], words_of: Callable[[str], list[str]]) -> pa.Table:
     """Sorted by their words, so that repeats of a question share a part and are parsed once."""
-    sentences = {text: " ".join(tokenise(text)) for text in {question.text for question in questions}}
+    sentences = {text: " ".join(words_of(text)) for text in {question.text for question in questions}}
     rows = [
         (number, question.id, question.image, *question[3:], sentences[question.text])
         for number, question in enumerate(questions)
@@ -199,7 +205,8 @@ def _write(
         for table in (EXAMPLES, IMAGES):
             (out / table).mkdir(exist_ok=True)
         with open_runner(scale, out) as runner:
-            runner.run(job, pending, Progress(sum(len(part.rows) for part in pending), "questions and images"))
+            unit = f"{UNITS[manifest['task']]}s and images"
+            runner.run(job, pending, Progress(sum(len(part.rows) for part in pending), unit))
     release_model()
     if vectors:
         write_vectors(out, vectors)

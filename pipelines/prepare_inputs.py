@@ -59,12 +59,17 @@ def annotated_graphs(paths: Sequence[Path], finder: ImageFinder, joined: Joined)
     by_image = {finder.find(reference, "visual-genome"): graph for reference, graph in graphs.items()}
     absent = [image_id for image_id in joined.known_as if image_id not in by_image]
     if len(absent) == len(joined.known_as):
-        raise RegionfeatError(f"{paths[0]} has a scene graph for none of the questions' images, such as {absent[0]}")
+        raise RegionfeatError(f"{paths[0]} has a scene graph for none of the annotations' images, such as {absent[0]}")
     if absent:
         _log.warning(
             "%s images have no annotated scene graph and get an empty one: %s", f"{len(absent):,}", _some(absent)
         )
     return {image_id: by_image.get(image_id, SceneGraph("annotated", (), ())) for image_id in joined.known_as}
+
+
+def report_captions(captions: list[Question]) -> None:
+    if not all(caption.text for caption in captions):
+        _log.warning("These images have no captions, so this dataset serves only for `evaluate --predictions`")
 
 
 def report_answers(questions: list[Question], format: str) -> None:
@@ -85,11 +90,11 @@ def report_answers(questions: list[Question], format: str) -> None:
 def _report_absent(references: list[str], lost: int, source: Annotations, store: Store) -> None:
     if lost == len(source.questions):
         raise RegionfeatError(
-            f"none of the questions' images ({_some(references)}) is in {store.path}, whose ids look like "
+            f"none of the {source.unit}' images ({_some(references)}) is in {store.path}, whose ids look like "
             f"{next(iter(store))}. Extract this split's images into it"
         )
     if lost:
-        counts = f"{lost:,} of {len(source.questions):,} questions, whose {len(references):,} images"
+        counts = f"{lost:,} of {len(source.questions):,} {source.unit}, whose {len(references):,} images"
         _log.warning("Leaving out %s are not in the store: %s", counts, _some(references))
 
 

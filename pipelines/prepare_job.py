@@ -1,4 +1,4 @@
-"""The worker's side of `prepare`: a part's questions or images in, one Parquet file out."""
+"""The worker's side of `prepare`: a part's examples or images in, one Parquet file out."""
 
 from functools import cached_property
 from pathlib import Path
@@ -57,7 +57,7 @@ class PrepareJob(Job[Tools, Part]):
         attempt.advance(len(table))
 
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
-        sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct question is parsed once
+        sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct sentence is parsed once
         distinct = [sentence.split() for sentence in sentences.dictionary.to_pylist()]
         text = analyse_sentences(distinct, parser, self.walks, self.walk_length).take(sentences.indices)
         return pa.table(rows.drop_columns("sentence").columns + text.columns, schema=EXAMPLE_SCHEMA)

@@ -1,5 +1,6 @@
 """Tiny valid records, stores and annotation files."""
 
+import csv
 import dataclasses
 import json
 
@@ -113,3 +114,11 @@ def colour_questions(records):
         for name, colour in zip(regions.objects, regions.attributes, strict=True)
         if regions.objects.count(name) == 1
     ]
+
+
+def write_captions(path, rows):
+    """`rows` are (image id, caption)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "caption"), *rows])
+    return path

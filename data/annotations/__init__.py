@@ -1,1 +1,1 @@
-"""Readers that turn data sets' own files into questions. One module per data set."""
+"""Readers that turn data sets' own files into questions or captions. One module per data set."""

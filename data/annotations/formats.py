@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.annotations import cocoqa, daquar, gqa, table, visual_genome, vqa
-from regionfeat.data.annotations.questions import Question, Split
+from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, gqa, karpathy, table, visual_genome, vqa
+from regionfeat.data.annotations.captions import image_name
+from regionfeat.data.annotations.image_lists import only_listed
+from regionfeat.data.annotations.questions import UNITS, WHOLE, Question, Split, Task
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
@@ -16,11 +18,15 @@ FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "gqa": gqa.find_splits,
     "daquar": daquar.find_splits,
     "visual-genome": visual_genome.find_splits,
+    "coco-captions": coco_captions.find_splits,
+    "karpathy": karpathy.find_splits,
+    "flickr": flickr.find_splits,
     "table": table.find_splits,
 }
 LONGEST_TEXT = 2000
 
 _FOLDER_DEPTH = 3
+_OTHER_NAME = {"val": "dev", "dev": "val"}
 
 
 class Annotations(NamedTuple):
@@ -28,10 +34,22 @@ class Annotations(NamedTuple):
     split: str
     questions: list[Question]
     coco_of_genome: dict[str, int | None]  # COCO's number for a Visual Genome id
+    task: Task
+
+    @property
+    def unit(self) -> str:
+        """What messages call the records: "questions" or "captions"."""
+        return f"{UNITS[self.task]}s"
+
+    def numbers_its_images(self) -> bool:
+        """Whether a results file of captions names these images by integers."""
+        if self.task != "captioning" or not (self.format == "coco-captions" or self.questions[0].naming == "coco"):
+            return False
+        return all(image_name(caption.id).isdecimal() for caption in self.questions)
 
 
 def read_annotations(paths: Sequence[Path], split: str | None = None, format: str | None = None) -> Annotations:
-    """Read files or folders. The split "train" also finds "train2014" and "train_balanced"."""
+    """Read files or folders. `split` is a file of image names, or a name: "train" also finds "train2014"."""
     if format is not None and format not in FORMATS:
         raise SettingError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     files = list(dict.fromkeys(file for path in paths for file in _files(path, _FOLDER_DEPTH)))
@@ -41,22 +59,33 @@ def read_annotations(paths: Sequence[Path], split: str | None = None, format: st
         found = [(name, candidate) for name, candidate in found if name != "table" or candidate.files[0] in paths]
     where = ", ".join(map(str, paths))
     if not found:
-        raise RegionfeatError(f"no questions in {where}. Give the unpacked files of one of: {', '.join(formats)}")
+        raise RegionfeatError(
+            f"no questions or captions in {where}. Give the unpacked files of one of: {', '.join(formats)}"
+        )
 
-    chosen = [pair for pair in found if split is None or _is_named(pair[1], split)]
+    image_list = None
+    if split is None:
+        with_default = {name for name, candidate in found if candidate.default}
+        chosen = [(name, candidate) for name, candidate in found if candidate.default or name not in with_default]
+    else:
+        chosen = _named(found, split) or _named(found, _OTHER_NAME.get(split.lower(), split))
+        if not chosen and Path(split).is_file():
+            image_list, chosen = Path(split), _named(found, WHOLE) or found
     if len(chosen) != 1:
         listing = "; ".join(f"{name} {candidate.name} ({candidate.files[0]})" for name, candidate in chosen or found)
         problem = "holds several splits" if chosen else f"has no split {split!r}. It holds"
         raise RegionfeatError(f"{where} {problem}: {listing}. Choose one with --split or --format, or name its files")
     format, only = chosen[0]
-    questions = only.read()
-    _check(questions, only.files[0])
+    questions = only_listed(only.read(), image_list) if image_list else only.read()
+    _check(questions, only)
     genome = questions[0].naming == "visual-genome"
-    return Annotations(format, only.name, questions, visual_genome.coco_numbers(files) if genome else {})
+    coco_of_genome = visual_genome.coco_numbers(files) if genome else {}
+    return Annotations(format, image_list.stem if image_list else only.name, questions, coco_of_genome, only.task)
 
 
-def _is_named(split: Split, name: str) -> bool:
-    return re.fullmatch(rf"{re.escape(name)}(\d{{4}}|_balanced)?", split.name, re.IGNORECASE) is not None
+def _named(found: list[tuple[str, Split]], name: str) -> list[tuple[str, Split]]:
+    pattern = re.compile(rf"{re.escape(name)}(\d{{4}}|_balanced)?", re.IGNORECASE)
+    return [(format, split) for format, split in found if pattern.fullmatch(split.name)]
 
 
 def _files(path: Path, depth: int) -> Iterator[Path]:
@@ -70,12 +99,13 @@ def _files(path: Path, depth: int) -> Iterator[Path]:
                 yield from _files(child, depth - 1)
 
 
-def _check(questions: list[Question], path: Path) -> None:
+def _check(questions: list[Question], split: Split) -> None:
+    path, unit = split.files[0], UNITS[split.task]
     if not questions:
-        raise RegionfeatError(f"{path} holds no questions")
+        raise RegionfeatError(f"{path} holds no {unit}s in the split {split.name}")
     for question in questions:
         if len(question.text) > LONGEST_TEXT:
-            raise RegionfeatError(f"{path}: question {question.id} is over the limit of {LONGEST_TEXT:,} characters")
+            raise RegionfeatError(f"{path}: {unit} {question.id} is over the limit of {LONGEST_TEXT:,} characters")
     [(commonest, count)] = Counter(question.id for question in questions).most_common(1)
     if count > 1:
-        raise RegionfeatError(f"{path}: {count} questions have the id {commonest}")
+        raise RegionfeatError(f"{path}: {count} {unit}s have the id {commonest}")

@@ -7,10 +7,14 @@ from typing import Literal, NamedTuple
 
 # Whose numbers a reference uses. COCO's 42, an abstract scene's 42 and 42.jpg are three different pictures.
 Naming = Literal["coco", "abstract", "visual-genome", "file-names", "any"]
+Task = Literal["answering", "captioning"]
+
+UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
+WHOLE = "all"  # the name of the split that holds every other
 
 
 class Question(NamedTuple):
-    """`answers` has one entry per person asked, and none for a test server's question."""
+    """`answers` has one entry per person asked, and none for a test server's question. A caption has none either."""
 
     id: str
     image: str
@@ -36,3 +40,5 @@ class Split(NamedTuple):
     name: str
     files: tuple[Path, ...]
     read: Callable[[], list[Question]]
+    task: Task = "answering"
+    default: bool = False  # preferred to its data set's other splits when none is asked for

@@ -1,23 +1,29 @@
-"""The user's own questions: CSV, TSV or JSON Lines with `image`, `question` and, unless unanswered, `answer`."""
+"""The user's own CSV, TSV or JSON Lines: `image` with `question` and usually `answer`, or `image` with `caption`."""
 
 import csv
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from regionfeat.data.annotations.questions import Question, Split, plain_text
+from regionfeat.data.annotations.captions import Caption, with_ids
+from regionfeat.data.annotations.questions import UNITS, Question, Split, Task, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_text
 
 _SPREADSHEETS = (".csv", ".tsv", ".tab")
 _JSON_LINES = (".jsonl", ".ndjson")
 _SEPARATORS = ",\t;|"
-_REQUIRED = {"image", "question"}
-_SYNONYMS = {"image_id": "image", "answers": "answer", "question_id": "id", "answer_type": "type"}
+_SYNONYMS = {
+    "image_id": "image",
+    "answers": "answer",
+    "question_id": "id",
+    "answer_type": "type",
+    "captions": "caption",
+}
 _LINES_BEFORE_HEADER = 30
 
 Row = tuple[int, dict[str, Any]]  # with its line number
@@ -25,33 +31,67 @@ Row = tuple[int, dict[str, Any]]  # with its line number
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
     """Each file is a split, named by its stem. A .txt file counts only if it has the header."""
-    tables = [
-        path
-        for path in files
-        if path.suffix.lower() in _SPREADSHEETS + _JSON_LINES or (path.suffix.lower() == ".txt" and _has_header(path))
-    ]
-    return [Split(path.stem, (path,), partial(_read, path)) for path in tables]
+    splits = []
+    for path in files:
+        if (suffix := path.suffix.lower()) in (*_SPREADSHEETS, *_JSON_LINES, ".txt"):
+            task = _task(_first_columns(path))
+            if task == "captioning":
+                splits.append(Split(path.stem, (path,), partial(_read_captions, path), task))
+            elif task or suffix != ".txt":
+                splits.append(Split(path.stem, (path,), partial(_read_questions, path)))
+    return splits
 
 
-def _has_header(path: Path) -> bool:
+def _task(columns: Collection[str]) -> Task | None:
+    """A table with both questions and captions is one of questions."""
+    return next((task for task, column in UNITS.items() if "image" in columns and column in columns), None)
+
+
+def _first_columns(path: Path) -> Collection[str]:
+    """Empty for a malformed file, whose fault is reported only if it is the one to be read."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return _find_header(file.read(4096)) is not None
+        if path.suffix.lower() not in _JSON_LINES:
+            header = _find_header(file.read(4096))
+            return header[2] if header else ()
+        try:
+            return next(_json_rows(next(filter(str.strip, file), "{}"), path))[1]
+        except RegionfeatError:
+            return ()
 
 
-def _read(path: Path) -> list[Question]:
-    text = read_text(path)
-    rows = _json_rows(text, path) if path.suffix.lower() in _JSON_LINES else _spreadsheet_rows(text, path)
+def _read_questions(path: Path) -> list[Question]:
     questions: list[Question] = []
-    for line, row in rows:
-        cells = {name: _text(row.get(name), path, line) for name in ("id", "image", "question", "type")}
-        if absent := [name for name in sorted(_REQUIRED) if not cells[name]]:
-            raise RegionfeatError(f"{path}, line {line}: there is no {absent[0]}")
-        given = row["answer"] if isinstance(row.get("answer"), list) else [row.get("answer")]
-        answers = tuple(filter(None, (_text(answer, path, line) for answer in given)))
+    for line, image, row in _rows(path):
+        cells = {name: _text(row.get(name), path, line) for name in ("id", "question", "type")}
+        if not cells["question"]:
+            raise RegionfeatError(f"{path}, line {line}: there is no question")
+        answers = _texts(row.get("answer"), path, line)
         main = max(answers, key=answers.count, default=None)
-        question_id, image = cells["id"] or str(len(questions)), cells["image"].replace("\\", "/")
+        question_id = cells["id"] or str(len(questions))
         questions.append(Question(question_id, image, "any", cells["question"], answers, main, cells["type"] or None))
     return questions
+
+
+def _read_captions(path: Path) -> list[Question]:
+    captions = []
+    for line, image, row in _rows(path):
+        if not (texts := _texts(row.get("caption"), path, line)):
+            raise RegionfeatError(f"{path}, line {line}: there is no caption")
+        captions += [Caption(image, image, "any", text) for text in texts]
+    return with_ids(captions)
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Each with its line number and its image."""
+    text = read_text(path)
+    for line, row in _json_rows(text, path) if path.suffix.lower() in _JSON_LINES else _spreadsheet_rows(text, path):
+        if not (image := _text(row.get("image"), path, line)):
+            raise RegionfeatError(f"{path}, line {line}: there is no image")
+        yield line, image.replace("\\", "/"), row
+
+
+def _texts(value: object, path: Path, line: int) -> tuple[str, ...]:
+    return tuple(filter(None, (_text(one, path, line) for one in (value if isinstance(value, list) else [value]))))
 
 
 def _text(value: object, path: Path, line: int) -> str:
@@ -82,7 +122,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]] | None:
     for line, content in enumerate(itertools.islice(io.StringIO(text), _LINES_BEFORE_HEADER), start=1):
         for separator in _SEPARATORS:
             columns = _columns(*next(csv.reader([content[:4096]], delimiter=separator, skipinitialspace=True), []))
-            if set(columns) >= _REQUIRED:
+            if _task(columns):
                 return line, separator, columns
     return None
 
@@ -90,9 +130,12 @@ def _find_header(text: str) -> tuple[int, str, list[str]] | None:
 def _spreadsheet_rows(text: str, path: Path) -> Iterator[Row]:
     header = _find_header(text)
     if header is None:
-        raise RegionfeatError(f"{path} has no header row with the columns image, question and answer")
+        raise RegionfeatError(
+            f"{path} has no header row with the columns image, question and answer, or image and caption"
+        )
     header_line, separator, columns = header
-    if repeated := [name for name in (*_REQUIRED, "answer") if columns.count(name) > 1]:
+    used = ("image", "question", "answer") if "question" in columns else ("image", "caption")
+    if repeated := [name for name in used if columns.count(name) > 1]:
         raise RegionfeatError(f"{path}, line {header_line}: there are two {repeated[0]} columns; keep one")
     lines = itertools.islice(io.StringIO(text), header_line, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
