@@ -21,7 +21,7 @@ def only_listed(questions: list[Question], path: Path) -> list[Question]:
     unknown = sorted(names.difference(listed.values()))
     if len(unknown) == len(names):
         raise RegionfeatError(
-            f"the annotations have none of the images in {path}, such as {unknown[0][:80]!r}; is it this data set's list?"
+            f"the annotations have none of the images in {path}, such as {unknown[0][:80]!r}; is the list theirs?"
         )
     if unknown:
         _log.warning("The annotations lack %s of the images in %s, such as %r", len(unknown), path, unknown[0][:80])

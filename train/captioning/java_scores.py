@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def java_scores(candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]) -> dict[str, float]:
-    """`meteor` and `spice`, x100, each only if all that it needs is installed. One that fails is logged and left out."""
+    """`meteor` and `spice`, x100, each only where its files are installed. One that fails is logged and left out."""
     package = _package_folder()
     if package is None or shutil.which("java") is None:
         return {}

@@ -21,7 +21,7 @@ _ROUGE_BETA = 1.2
 def score_captions(
     candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
 ) -> dict[str, float]:
-    """Scores x100 for one candidate per image. CIDEr-D's frequencies come from these references, so one image gets 0."""
+    """Scores x100 for one candidate per image. CIDEr-D's frequencies come from these images, so one image gets 0."""
     pairs = list(zip(candidates, references, strict=True))
     scores = {
         **{f"bleu{order}": score for order, score in enumerate(_bleu(pairs), start=1)},
