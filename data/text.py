@@ -50,7 +50,8 @@ def tokenise(text: str) -> list[str]:
 def caption_tokens(text: str) -> list[str]:
     """The words that COCO's scorer sees: Penn Treebank tokens in lower case, without punctuation."""
     tokens = _PENN_TOKEN.findall(unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS))
-    return [_BRACKET_NAMES.get(token) or token.lower() for token in tokens if not _PUNCTUATION.fullmatch(token)]
+    words = (token for token in tokens if token.isprintable() and not _PUNCTUATION.fullmatch(token))
+    return [_BRACKET_NAMES.get(word) or word.lower() for word in words]
 
 
 def caption_text(words: Sequence[str]) -> str:

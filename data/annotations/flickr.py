@@ -11,7 +11,7 @@ from regionfeat.data.annotations.questions import WHOLE, Question, Split
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_text
 
-_LINE = re.compile(r"([^\t#]+)#\d+\s+(\S.*)")
+_LINE = re.compile(r"([^\t#]+)#\d+\s+(\S[^\t]*)")
 _FIRST_LINE = re.compile(r"^ *[^\s#,;]+\.\w+#\d+\s", re.MULTILINE)
 _LIST_NAME = re.compile(r"(?:flickr_?\d+k[._])?(train|dev|val|test)(?:_?images)?\.txt", re.IGNORECASE)
 _NEVER_PUBLISHED = ".jpg.1"  # Flickr8k has captions for one such name, and no photo.

@@ -64,7 +64,8 @@ def _read_questions(path: Path) -> list[Question]:
     for line, image, row in _rows(path):
         cells = {name: _text(row.get(name), path, line) for name in ("id", "question", "type")}
         if not cells["question"]:
-            raise RegionfeatError(f"{path}, line {line}: there is no question")
+            wanted = "question" if questions else "question or caption"  # the first record decides which
+            raise RegionfeatError(f"{path}, line {line}: there is no {wanted}")
         answers = _texts(row.get("answer"), path, line)
         main = max(answers, key=answers.count, default=None)
         question_id = cells["id"] or str(len(questions))

@@ -59,7 +59,7 @@ def prepare(tmp_path):
         ("A dog ( brown ) , gonna jump !", "a dog -lrb- brown -rrb- gon na jump", "a dog (brown) gonna jump"),
         ('An "AT&T" sign: $5.50 & up', "an at&t sign $ 5.50 & up", "an AT&T sign $5.50 & up"),
         ("can not 's 's", "can not 's 's", "can not's's"),
-        (" . ", "", ""),
+        (" .\0 \u200b", "", ""),
     ],
 )
 def test_caption_tokens_and_their_text(text, words, written):
@@ -114,6 +114,8 @@ def test_a_table_with_questions_too_is_one_of_questions(write):
         ("c.csv", "image,caption,caption\na.jpg,A dog,A cat", "two caption columns"),
         ("c.csv", "image,caption\na.jpg," + "x" * 2001, "caption a.jpg#0 is over the limit of 2,000"),
         ("c.token", "a.jpg#0\tA dog\na.jpg A cat", "line 2: expected"),
+        ("c.token", "a.jpg#0\tA dog\tchecked", "line 1: expected"),
+        ("c.jsonl", '{"image": "a.jpg"}', "line 1: there is no question or caption"),
         ("c.json", coco(COCO_IMAGES, (7, "A dog"), (8, None)), "annotation 2 needs"),
         ("c.json", coco(COCO_IMAGES, (9, "A dog")), "annotation 1 is of image 9"),
         ("c.json", coco([{}], (9, "A dog")), "image 1 needs an id"),
