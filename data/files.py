@@ -52,8 +52,11 @@ class NewFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.sizes: dict[str, int] = {}  # filled in when the files get their names
         self._temporaries: dict[str, Path] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._temporaries)
 
     def create(self, name: str) -> Path:
         """Where to write the file that will be called `name`."""
@@ -71,7 +74,6 @@ class NewFiles:
                 with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
                     list(pool.map(_sync, self._temporaries.values()))
                 for name, temporary in self._temporaries.items():
-                    self.sizes[name] = temporary.stat().st_size
                     os.replace(temporary, self.folder / name)
                 for folder in {temporary.parent for temporary in self._temporaries.values()}:
                     _sync(folder)

@@ -7,6 +7,7 @@ over the index and the job's driver later folds into it. So finished work counts
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,15 +74,14 @@ def read_index(store: Path) -> pa.Table:
     return pa.table([columns.pop(0).take(newest) for _ in _SCHEMA], schema=_SCHEMA)
 
 
-def journaled_ids(store: Path) -> set[str]:
-    """The images that have been stored or have failed since the journal was last folded."""
-    return {image_id for table in _read_journal(store) for image_id in table["id"].to_pylist()}
-
-
-def journaled_failures(store: Path) -> list[tuple[str, str]]:
-    """The ids and reasons of those that have failed since then, in order."""
-    tables = (table.filter(pc.field("error").is_valid()) for table in _read_journal(store))
-    return sorted({entry["id"]: entry["error"] for table in tables for entry in table.to_pylist()}.items())
+def journaled(store: Path, failed_only: bool = False) -> dict[str, str | None]:
+    """The images that have been stored or have failed since the journal was last folded, each with its error."""
+    tables = (table.filter(pc.field("error").is_valid()) if failed_only else table for table in _read_journal(store))
+    return {
+        image_id: error
+        for table in tables
+        for image_id, error in zip(*table.select(["id", "error"]).to_pydict().values(), strict=True)
+    }
 
 
 def write_journal(store: Path, entries: Sequence[Entry]) -> None:
@@ -100,6 +100,19 @@ def fold_journal(store: Path) -> None:
         path.unlink()
 
 
+@contextmanager
+def folding(store: Path) -> Iterator[None]:
+    """Fold the journal after the block. If that has failed, so may this, and the journal then serves as it is."""
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError, DamagedError):
+            if any((store / _JOURNAL).glob("*.parquet")):
+                fold_journal(store)
+        raise
+    fold_journal(store)
+
+
 def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
     """Drop failed entries whose input is gone or mended. As for `fold_journal`, which must come first."""
     index = read_index(store)
@@ -112,9 +125,9 @@ def _read_journal(store: Path) -> Iterator[pa.Table]:
     for path in sorted((store / _JOURNAL).glob("*.parquet")):
         try:
             table = read_table(path)
-        except DamagedError:
+        except DamagedError as error:
             if path.exists():
-                raise
+                raise DamagedError(path, error.problem, "delete it, and run the store's job again") from error
             continue  # folded into the index since it was listed
         if all((store / SHARDS / name).exists() for name in set(table["shard"].drop_null().to_pylist())):
             yield table

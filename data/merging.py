@@ -16,7 +16,7 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
-from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.index import Entry, fold_journal, folding
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
 from regionfeat.data.store_writer import StoreWriter
@@ -52,7 +52,6 @@ def merge_stores(
     first = sources[0]
     for source in sources:
         _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
-    _report_gaps(sources)
     indexes = {number: source.entries for number, source in enumerate(sources)}
     chosen = _choose(indexes)
 
@@ -71,9 +70,9 @@ def merge_stores(
         STORE.write_manifest(out, {**manifest, "finished": False})
         fold_journal(out)
         wanted = chosen.filter(pc.field("store") != _OUT)
-        _copy(wanted, sources, out, shard_size)
-        fold_journal(out)
-        STORE.write_manifest(out, {**manifest, "finished": all(s.manifest.get("finished", True) for s in sources)})
+        with folding(out):
+            _copy(wanted, sources, out, shard_size)
+        STORE.write_manifest(out, {**manifest, "finished": _is_whole(sources, manifest["parts"])})
         return MergeReport(wanted["error"].null_count, len(chosen) - len(wanted), Store(out).failed)
 
 
@@ -94,14 +93,17 @@ def _manifest(manifests: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-def _report_gaps(sources: list[Store]) -> None:
-    for source in sources:
-        if not source.manifest.get("finished", True):
-            _log.warning("Warning: the job on %s has not finished. Finish it, and merge again", source.path)
-    parts = {part for source in sources for part in source.manifest.get("parts", [])}
+def _is_whole(sources: list[Store], parts: list[str]) -> bool:
+    """Warns of what is lacking."""
+    gaps = [
+        f"the job on {store.path} has not finished" for store in sources if not store.manifest.get("finished", True)
+    ]
     for count in {int(part.partition("/")[2]) for part in parts}:
-        if absent := [part for number in range(1, count + 1) if (part := f"{number}/{count}") not in parts]:
-            _log.warning("Warning: %d of the %d parts are not among these, such as %s", len(absent), count, absent[0])
+        if absent := sorted({f"{number}/{count}" for number in range(1, count + 1)} - set(parts)):
+            gaps.append(f"{len(absent)} of the {count} parts are not among these, such as {absent[0]}")
+    for gap in gaps:
+        _log.warning("Warning: %s. Merge again when the rest is there", gap)
+    return not gaps
 
 
 def _choose(indexes: dict[int, pa.Table]) -> pa.Table:
@@ -126,8 +128,7 @@ def _supersedes(entry: Entry, other: Entry) -> bool:
     """Refuses two pictures with one id."""
     if entry.error or other.error:
         return not entry.error
-    same_file = (entry.source_bytes, entry.source_mtime_ns) == (other.source_bytes, other.source_mtime_ns)
-    if entry.checksum == other.checksum or (same_file and os.path.basename(entry.source) in entry.id):
+    if entry.checksum == other.checksum:
         return False
     if entry.source != other.source:
         raise RegionfeatError(

@@ -2,7 +2,10 @@
 
 import os
 import stat
+import struct
 import warnings
+from contextlib import suppress
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +26,15 @@ warnings.filterwarnings("ignore", rf"Image size .* exceeds limit of {MOST_PIXELS
 def decode_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
     """Return the file's first frame as a viewer shows it: (height, width, 3)."""
     try:
-        with _open(path) as image:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise OSError("not a regular file")  # Reading a pipe would wait for ever.
+        # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
+        with open(path, "rb") as file, _open(file) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            with suppress(SyntaxError, struct.error):  # Viewers pass over EXIF that they cannot read.
+                ImageOps.exif_transpose(image, in_place=True)
             return np.array(_to_rgb(image))
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(_TOO_LARGE) from error
@@ -37,17 +45,15 @@ def decode_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error) or repr(error)) from error
 
 
-def _open(path: str | os.PathLike[str]) -> Image.Image:
+def _open(file: BinaryIO) -> Image.Image:
     """Reads the header alone."""
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise OSError("not a regular file")  # Reading a pipe would wait for ever.
     try:
-        return Image.open(path, formats=_FORMATS)
+        return Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
         from pillow_heif import register_heif_opener
 
         register_heif_opener()
-        return Image.open(path, formats=["HEIF"])
+        return Image.open(file, formats=["HEIF"])
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -58,6 +64,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
             white = 65535.0
         else:  # 32-bit files do not state their range.
             white = next((usual for usual in (1.0, 255.0, 65535.0) if peak <= usual), peak)
+        if isinstance(clear := image.info.get("transparency"), int):
+            values = np.where(values == clear, white, values)
         image = Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -115,7 +115,8 @@ def _walk(folder: str, name: str, ancestors: frozenset[str]) -> Iterator[tuple[s
                 is_image = entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.name.startswith("._")
                 yield f"{name}/{entry.name}" if is_image else None, entry.path
     for entry in inner:
-        yield from _walk(entry.path, f"{name}/{entry.name}", ancestors | {real})
+        below = _walk(entry.path, f"{name}/{entry.name}", ancestors | {real})
+        yield from ((None, path) for _, path in below) if entry.name.startswith(".") else below  # thumbnails and such
 
 
 def describe_file(image_id: str, path: str) -> ImageFile:

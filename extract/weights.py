@@ -140,5 +140,8 @@ def _vocabulary_file(folder: Path, name: str) -> Path:
 
 
 def _read_vocabulary(path: Path) -> tuple[str, ...]:
-    """One class a line, named by the first of its comma-separated synonyms."""
-    return tuple(line.split(",")[0].strip() for line in read_text(path).splitlines() if line.strip())
+    """One class a line, named by the first of its comma-separated synonyms. Our ids never count the background."""
+    names = [line.split(",")[0].strip() for line in read_text(path).splitlines() if line.strip()]
+    if not names:
+        raise RegionfeatError(f"{path} is empty; it should have a label on each line")
+    return tuple(names[names[0].lower() in ("__background__", "__no_attribute__") :])

@@ -13,6 +13,7 @@ from typing import Any
 
 import dask
 import distributed
+from distributed.comm.core import CommClosedError
 from distributed.security import Security
 
 from regionfeat.data.errors import RegionfeatError
@@ -61,12 +62,17 @@ class _DaskRunner(Runner):
         flags = [f"--dask_client_address={self._client.scheduler.address}", "--dask_partition_size=1"]
         result = beam_pipeline.build(job, self.scratch, tickets, flags, DaskRunner()).run()
         with closing(result.client):
+            deserted = False
+            while not all(future.done() for future in result.futures):
+                with suppress(TimeoutError):
+                    distributed.wait(result.futures, timeout=_CONNECT_SECONDS)
+                was_deserted, deserted = deserted, not self._client.nthreads()
+                if deserted and not was_deserted:
+                    _log.warning("No worker is left; waiting for one to join")
             try:
                 result.wait_until_finish()
             except distributed.KilledWorker as error:
                 raise WorkerDiedError from error
-            except (asyncio.CancelledError, distributed.CancelledError) as error:
-                raise RegionfeatError("the Dask scheduler was lost; run the same command again to resume") from error
 
 
 @contextmanager
@@ -84,9 +90,16 @@ def connect(scale: Scale, scratch: Scratch) -> Iterator[Runner]:
             client.wait_for_workers(scale.workers or 1, timeout=None if scale.scheduler else _START_SECONDS)
         except TimeoutError as error:
             raise RegionfeatError("the workers did not start; is there memory enough for so many?") from error
-        yield _DaskRunner(scratch, client)
-        if scale.scheduler:  # The user's workers live on, and should not keep the model.
-            client.run(release_model, on_error="ignore")
+        try:
+            yield _DaskRunner(scratch, client)
+        except (Exception, asyncio.CancelledError) as error:
+            if client.status != "running" or isinstance(error, CommClosedError | distributed.CancelledError):
+                raise RegionfeatError(f"the Dask scheduler at {address} was lost; run again to resume") from error
+            raise
+        finally:
+            if scale.scheduler and client.status == "running":  # Its workers live on, and should not keep the model.
+                with suppress(OSError):
+                    client.run(release_model, on_error="ignore")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The worker's side of `export`: a part's records in; its files, and then a receipt for them, out."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from regionfeat.data.exchange.writing import Part, Writer
@@ -20,15 +21,20 @@ class ExportJob(Job[Store, Part]):
     def work(self, model: Store, unit: Part, attempt: Attempt) -> None:
         with NewFiles(self.out) as files:
             self.writer.write(unit, (model[image_id] for image_id in unit.image_ids), files)
-        write_json(self._receipt(unit), files.sizes)
+        write_receipt(self.out, unit.number, files.names)
         attempt.advance(len(unit.image_ids))
 
-    def is_done(self, part: Part) -> bool:
-        """Whether the part was written, and its files are still whole."""
-        return self._receipt(part).exists() and all(
-            (self.out / name).exists() and (self.out / name).stat().st_size == size
-            for name, size in read_json(self._receipt(part)).items()
-        )
 
-    def _receipt(self, part: Part) -> Path:
-        return self.out / RECEIPTS / str(part.number)
+def write_receipt(out: Path, part: int | str, names: Iterable[str]) -> None:
+    write_json(out / RECEIPTS / str(part), {name: _size(out / name) for name in names})
+
+
+def is_receipted(out: Path, part: int | str) -> bool:
+    """Whether the part was written, and its files are still whole."""
+    receipt = out / RECEIPTS / str(part)
+    return receipt.exists() and all(_size(out / name) == size for name, size in read_json(receipt).items())
+
+
+def _size(path: Path) -> int | None:
+    file = path / "data.mdb" if path.is_dir() else path
+    return file.stat().st_size if file.exists() else None

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,15 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.exchange.formats import WRITERS
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.writing import DRAFT_SUFFIX, OneFileWriter, Part, Writer
-from regionfeat.data.files import NewFiles, digest, publish, remove
+from regionfeat.data.files import NewFiles, digest, publish, read_json, remove
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Store
-from regionfeat.pipelines.export_job import ExportJob
+from regionfeat.pipelines.export_job import ExportJob, is_receipted, write_receipt
 from regionfeat.pipelines.runner import Scale, open_runner
 
+_FINAL = "final"  # the receipt for a format's one file
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
 
 _log = logging.getLogger(__name__)
@@ -127,6 +129,11 @@ def _with_questions(parts: list[Part], dataset: Dataset) -> Iterator[Part]:
 
 def _clear(out: Path, manifest: dict[str, Any]) -> None:
     EXPORT.write_manifest(out, {**manifest, "complete": False})
+    for receipt in (out / RECEIPTS).glob("*"):
+        for name in read_json(receipt):
+            remove(out / name)
+            with suppress(OSError):  # Its folder goes too, once it is empty. `out` never is.
+                (out / name).parent.rmdir()
     EXPORT.clear(out)
     for pattern in (*WRITERS[manifest["settings"]["format"]].patterns, f".*{DRAFT_SUFFIX}"):
         for path in out.glob(pattern):
@@ -137,7 +144,7 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
     """Write what is missing, and return its count of rows."""
     receipts = out / RECEIPTS
     if isinstance(writer, OneFileWriter):
-        if all((out / name).exists() for name in writer.patterns):
+        if is_receipted(out, _FINAL):
             remove(writer.draft(out))
             return 0
         remove(out / writer.file_name)
@@ -148,7 +155,7 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
     receipts.mkdir(exist_ok=True)
 
     job = ExportJob(store.path, out.resolve(), writer)
-    pending = [part for part in parts if not job.is_done(part)]
+    pending = [part for part in parts if not is_receipted(out, part.number)]
     rows = sum(len(part.names) for part in pending)
     if pending:
         units = _with_questions(pending, dataset) if dataset else pending
@@ -159,5 +166,6 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)
         if not (out / writer.file_name).exists():
             publish(writer.draft(out), out / writer.file_name)
+        write_receipt(out, _FINAL, writer.patterns)
         remove(writer.draft(out))
     return rows

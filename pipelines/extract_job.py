@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from regionfeat.data.index import Entry, journaled_ids
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.index import Entry, journaled
 from regionfeat.data.regions import Regions
 from regionfeat.data.store_writer import StoreWriter
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.sources import ImageFile, printable
-from regionfeat.pipelines.job import Attempt, Job, Scratch
+from regionfeat.pipelines.job import MOST_DEATHS, Attempt, Job, Scratch
 
 if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor
@@ -60,7 +61,9 @@ class ExtractJob(Job["Extractor", list[ImageFile]]):
 
     def work(self, model: "Extractor", unit: list[ImageFile], attempt: Attempt) -> None:
         """The images that were in flight when a worker died are then tried alone, to find which was to blame."""
-        finished = journaled_ids(self.store) if attempt.earlier_notes else set()
+        finished = journaled(self.store) if attempt.earlier_notes else {}
+        if len(finished) >= MOST_DEATHS and set(finished.values()) == {_KILLS}:
+            raise RegionfeatError(f"each of {len(finished)} images has killed its worker; is there memory enough?")
         left = [number for number, image in enumerate(unit) if image.id not in finished]
         suspects, deaths = _read_diary(attempt.earlier_notes)
 

@@ -16,7 +16,7 @@ from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
 from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_cores
-from regionfeat.data.index import fold_journal, forget_failures, journaled_failures
+from regionfeat.data.index import fold_journal, folding, forget_failures, journaled
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
 from regionfeat.extract.recipe import Recipe
@@ -89,12 +89,15 @@ def extract_images(
             fold_journal(out)
             forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
             pending = still_to_do(found.images, Store(out))
-        if pending or not manifest:
-            manifest = _run(pending, out, recipe, manifest, shard_size, _default_workers(scale, recipe, len(pending)))
-        attempted, skipped = len(pending), found.skipped
-        del found, pending  # A million of them take as much memory as the index.
-        failed = list(map(Failure._make, journaled_failures(out)))
-        fold_journal(out)
+        with folding(out):
+            if pending or not manifest:
+                scale = _default_workers(scale, recipe, len(pending))
+                manifest = _run(pending, out, recipe, manifest, shard_size, scale)
+            attempted, skipped = len(pending), found.skipped
+            del found, pending  # A million of them take as much memory as the index.
+            failed = sorted(
+                Failure(image_id, str(error)) for image_id, error in journaled(out, failed_only=True).items()
+            )
         parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
         STORE.write_manifest(out, {**manifest, "parts": parts, "finished": True})
 

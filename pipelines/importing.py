@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.exchange.formats import FeatureFile, find_feature_files, read_origins
+from regionfeat.data.exchange.formats import FeatureFile, find_feature_files
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
-from regionfeat.data.index import Entry, fold_journal, forget_failures
+from regionfeat.data.index import Entry, fold_journal, folding, forget_failures
 from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_regions
@@ -67,7 +67,7 @@ def import_features(
     """
     if shard_size < 1:
         raise SettingError(f"shard size must be at least 1, not {shard_size}")
-    found = list(dict.fromkeys(file for path in as_paths(files) for file in find_feature_files(path)))
+    found = list({file.path: file for path in as_paths(files) for file in find_feature_files(path)}.values())
     origin = _origin(found, source, None if labels is None else read_labels(Path(labels)))
     shape = _commonest_shape(found)
     fields = {"fingerprint": {"source": origin.source}, "weights": None, "precision": None, **shape}
@@ -80,29 +80,29 @@ def import_features(
             manifest = {**fields, "labels": origin.labels._asdict()}
         STORE.write_manifest(out, {**manifest, "finished": False})
         fold_journal(out)
-        report = _Import(Store(out), shard_size).run(found)
-        fold_journal(out)
+        with folding(out):
+            report = _Import(Store(out), shard_size).run(found)
         STORE.write_manifest(out, {**manifest, "finished": True})
     return report
 
 
 def _origin(files: list[FeatureFile], source: str | None, labels: Labels | None) -> Origin:
-    origins = read_origins(files)
-    if source is None and len(origins) > 1:
+    other = next((file for file in files if file.origin != files[0].origin), None)
+    if other and source is None:
         raise RegionfeatError(
-            f"these are exports of different features, {origins[0].source} and {origins[-1].source}. "
-            "Import them apart, or if they are of one kind, name it with --source"
+            f"{files[0].path} and {other.path} are not known to be the same kind of features. "
+            "Import them apart, or if they are, name the kind with --source"
         )
     names = sorted({printable(file.name()) for file in files})
     more = f" and {len(names) - _NAMES_SHOWN} more ({digest(names)})" if len(names) > _NAMES_SHOWN else ""
-    carried = origins[0] if origins else Origin(", ".join(names[:_NAMES_SHOWN]) + more, NO_LABELS)
+    carried = (None if other else files[0].origin) or Origin(", ".join(names[:_NAMES_SHOWN]) + more, NO_LABELS)
     return Origin(source or carried.source, labels or carried.labels)
 
 
 def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
     """Each row, with its file as the index names it."""
     for file in files:
-        _, _, size, time = describe_file("", str(file.path))
+        _, _, size, time = describe_file("", str(file.changing_file()))
         for row in file.rows():
             place = printable(f"{file.path.name}, {row.place}" if row.place else file.path.name)
             yield Entry(printable(row.id or place), printable(str(file.path)), size, time), row._replace(place=place)
@@ -153,6 +153,9 @@ class _Import:
         if self._counts["guessed"]:
             count = f"{self._counts['guessed']:,}"
             _log.warning("The files do not give the size of %s images, so it is taken from their boxes", count)
+        if self._counts["outside"]:
+            count = f"{self._counts['outside']:,}"
+            _log.warning("Warning: %s images have boxes far outside them; are width and height swapped?", count)
         if self._counts["unnamed"]:
             _log.warning("Labels are kept as numbers. For names, import with --labels DIR (and --overwrite)")
         failed = [Failure(entry.id, reason + self._consolation(entry.id)) for entry, reason in failures]
@@ -174,6 +177,8 @@ class _Import:
         self._checksums[entry.id] = writer.add(entry, row.outcome)
         self._counts["imported"] += 1
         self._counts["guessed"] += row.size_is_guessed
+        corner = row.outcome.boxes[:, 2:].max(axis=0)
+        self._counts["outside"] += bool(corner[0] > 1.1 * row.outcome.width or corner[1] > 1.1 * row.outcome.height)
         self._counts["unnamed"] += row.outcome.object_ids is not None and not self._store.labels.objects
         return None
 

@@ -6,6 +6,7 @@
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -18,10 +19,8 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 # Ctrl-C and a cluster's SIGTERM reach every process, but it is the parent that stops the job in good order.
-_PROGRAM = (
-    "import signal as s; s.signal(s.SIGINT, s.SIG_IGN); s.signal(s.SIGTERM, s.SIG_IGN); "
-    f"from {__name__} import serve; serve()"
-)
+_LEFT_TO_THE_PARENT = {signal.SIGINT, signal.SIGTERM}
+_PROGRAM = f"from {__name__} import serve; serve()"
 
 
 class WorkerDiedError(Exception):
@@ -41,7 +40,11 @@ class WorkerProcess:
         self._connection, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())]
-            self._process = subprocess.Popen(command, env=self._environment, pass_fds=[theirs.fileno()])
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, _LEFT_TO_THE_PARENT)  # The child inherits the mask.
+            try:
+                self._process = subprocess.Popen(command, env=self._environment, pass_fds=[theirs.fileno()])
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def call(self, function: Callable[[], Result]) -> Result:
         with self._lock:

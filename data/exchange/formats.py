@@ -1,8 +1,9 @@
 """The formats by name, and recognising the files that can be imported."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from regionfeat.data.exchange import hdf5, mmf, npz, parquet, scene_graphs, tsv,
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.exchange.writing import Writer
-from regionfeat.data.folders import EXPORT, kind_name
+from regionfeat.data.files import read_text
+from regionfeat.data.folders import EXPORT, IMAGE_IDS, kind_name
 
 WRITERS: dict[str, type[Writer]] = {
     "parquet": parquet.ParquetWriter,
@@ -42,13 +44,20 @@ _ARCHIVES = (".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z")
 class FeatureFile(NamedTuple):
     path: Path
     reader: Reader
+    origin: Origin | None = None  # if `export` wrote it
+    real_ids: Mapping[str, str] | None = None  # by number, if it was renumbered
 
     def rows(self) -> Iterator[Row]:
         """If the file cannot be read any further, the last row says why."""
         try:
-            yield from self.reader(self.path)
+            for row in self.reader(self.path):
+                yield row._replace(id=self.real_ids.get(row.id, row.id)) if self.real_ids and row.id else row
         except Exception as error:  # Each library reports a damaged file in its own way.
             yield Row("", None, str(error) or type(error).__name__)
+
+    def changing_file(self) -> Path:
+        """The one whose size and time tell whether the features have changed."""
+        return self.path / "data.mdb" if self.path.is_dir() else self.path
 
     def name(self) -> str:
         """What the features are called, unless the user or an export says."""
@@ -61,23 +70,29 @@ def find_feature_files(given: Path) -> list[FeatureFile]:
         raise RegionfeatError(f"{given} does not exist")
     found = list(_walk(Path(os.path.abspath(given))))
     if found:
-        return found
+        exports = {folder: _export_in(folder) for folder in {file.path.parent for file in found}}
+        return [FeatureFile(*file[:2], *(exports[file.path.parent] or _carried_by(file))) for file in found]
     if given.is_file() and given.suffix.lower() not in (*_ARCHIVES, ".tar", ".json", ".pkl", ".npy"):
         return [FeatureFile(Path(os.path.abspath(given)), tsv.read)]
     cure = "unpack it first" if given.suffix.lower() in _ARCHIVES else f"import reads {', '.join(_READERS)}"
     raise RegionfeatError(f"{given} holds no feature files; {cure}")
 
 
-def read_origins(files: list[FeatureFile]) -> list[Origin]:
-    """What the files say of where they came from, if `export` wrote them."""
-    parents = {file.path.parent for file in files}
-    folders = parents | {folder.parent for folder in parents if folder.name == "features_att"}
-    manifests = {folder: EXPORT.read_manifest(folder) for folder in folders if kind_name(folder) == EXPORT.name}
-    for folder, manifest in manifests.items():
-        if not manifest["complete"]:
-            raise RegionfeatError(f"{folder} is not finished; run the same `regionfeat export` again")
-    carried = {parquet.read_origin(file.path) for file in files if file.reader is parquet.read}
-    return sorted({*filter(None, carried), *(Origin.from_json(manifest["origin"]) for manifest in manifests.values())})
+def _export_in(folder: Path) -> tuple[Origin, dict[str, str] | None] | None:
+    folder = folder.parent if folder.name == "features_att" else folder
+    if kind_name(folder) != EXPORT.name:
+        return None
+    manifest, real_ids = EXPORT.read_manifest(folder), None
+    if not manifest["complete"]:
+        raise RegionfeatError(f"{folder} is not finished; run the same `regionfeat export` again")
+    if manifest["settings"]["renumber"] and manifest["settings"]["layout"] != "plain":  # which holds the ids itself
+        lines = map(json.loads, read_text(folder / IMAGE_IDS).splitlines())
+        real_ids = {str(line["number"]): line["id"] for line in lines}
+    return Origin.from_json(manifest["origin"]), real_ids
+
+
+def _carried_by(file: FeatureFile) -> tuple[Origin | None, None]:
+    return parquet.read_origin(file.path) if file.reader is parquet.read else None, None
 
 
 def _walk(path: Path) -> Iterator[FeatureFile]:

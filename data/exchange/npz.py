@@ -28,7 +28,7 @@ _SYNONYMS = {
 
 class NpzWriter(Writer):
     layouts = ("plain", "openvqa", "openvqa-gqa", "captioning")
-    patterns = ("*.npz", "features_att", "features_fc", "features_box")
+    patterns = ()  # Any would match a user's own files too, so these are known by their receipts alone.
 
     def names(self, image_ids: Sequence[str]) -> list[str]:
         if self.layout == "captioning":

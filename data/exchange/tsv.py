@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,12 @@ _LXMERT = (
 )
 _LAYOUTS = {1 + len(columns): columns for columns in (_ORIGINAL, _LXMERT)}
 _INTEGERS = ("width", "height", "count")
-_HEADINGS = ("image_id", "img_id")
+_ID_HEADINGS = ("image_id", "img_id")
+_HEADINGS = {
+    **{"image_w": "width", "img_w": "width", "image_h": "height", "img_h": "height", "num_boxes": "count"},
+    **{"objects_id": "object_ids", "objects_conf": "object_scores"},
+    **{"attrs_id": "attribute_ids", "attrs_conf": "attribute_scores"},
+}
 _LONGEST_LINE = 1 << 28
 
 
@@ -65,7 +71,7 @@ def _encoded(regions: Regions, column: str) -> bytes:
 
 
 def read(path: Path) -> Iterator[Row]:
-    columns = None  # those of the first intact row
+    columns = None  # those of the header, or of the first intact row
     with path.open("rb", buffering=1 << 20) as file:
         for number in itertools.count(1):
             if not (line := file.readline(_LONGEST_LINE)):
@@ -73,13 +79,21 @@ def read(path: Path) -> Iterator[Row]:
             if len(line) == _LONGEST_LINE:
                 raise RegionfeatError(f"line {number} is over the limit of {_LONGEST_LINE >> 20} MB")
             cells = _cells(line.removeprefix(codecs.BOM_UTF8))
-            image_id = bytes(cells[0][:4096]).decode(errors="replace") if cells else ""
-            if cells and image_id.lower() not in _HEADINGS:
+            image_id = re.sub(r"^([0-9]+)\.0$", r"\1", _text(cells[0])) if cells else ""
+            if image_id.lower() in _ID_HEADINGS:
+                columns = tuple(_HEADINGS.get(name, name) for name in map(str.lower, map(_text, cells[1:])))
+                if not set(_ORIGINAL) <= set(columns) <= set(_LXMERT):
+                    raise RegionfeatError(f"the header on line {number} has the columns of neither layout")
+            elif cells:
                 named = len(cells) > 1 and image_id.isprintable()
                 row = attempt(f"line {number}", image_id if named else None, partial(_fields, cells[1:], columns))
                 if isinstance(row.outcome, Regions):
-                    columns = _LAYOUTS[len(cells)]
+                    columns = columns or _LAYOUTS[len(cells)]
                 yield row
+
+
+def _text(cell: memoryview) -> str:
+    return bytes(cell[:4096]).decode(errors="replace")
 
 
 def _cells(line: bytes) -> list[memoryview]:
@@ -91,6 +105,8 @@ def _cells(line: bytes) -> list[memoryview]:
         start += len(cell) + 1
         while cell and cell[-1] in b"\r\n ":
             cell = cell[:-1]
+        while cell and cell[0] in b" ":
+            cell = cell[1:]
         for opening in (b'"', b"b'"):
             if bytes(cell[: len(opening)]) == opening and cell[-1] == opening[-1]:
                 cell = cell[len(opening) : -1]
@@ -116,7 +132,7 @@ def _fields(cells: list[memoryview], expected: tuple[str, ...] | None) -> dict[s
         except ValueError:
             raise ValueError(f"its {name} field is cut short or garbled") from None
     for kind in ("object", "attribute"):  # Writers put zeros for what they lack.
-        if columns is _LXMERT and not fields[f"{kind}_scores"].any():
+        if {f"{kind}_ids", f"{kind}_scores"} <= fields.keys() and not fields[f"{kind}_scores"].any():
             del fields[f"{kind}_scores"]
             if not fields[f"{kind}_ids"].any():
                 del fields[f"{kind}_ids"]

@@ -179,6 +179,9 @@ def test_ids_that_do_not_fit_are_refused_until_renumbered(cli, tmp_path, out, fo
     assert (result.exit_code, problem in result.stderr, out.exists()) == (1, True, False)
     assert cli("export", store, "--format", format, "--out", out, "--renumber").exit_code == 0
     assert [json.loads(line)["id"] for line in (out / "image_ids.jsonl").read_text().splitlines()] == sorted(ids)
+    regionfeat.import_features(out, tmp_path / "back")
+    assert regionfeat.compare_stores(store, tmp_path / "back")["verdict"].startswith("Identical")
+    assert list(regionfeat.open_store(tmp_path / "back")) == sorted(ids)
 
 
 def test_what_cannot_be_held_is_said_first(cli, store, out):
@@ -210,16 +213,16 @@ def test_a_stopped_export_resumes(store, records, out, tmp_path, monkeypatch, fo
     regionfeat.export(store, format, tmp_path / "unbroken", shard_size=3)
     assert visible_files(out) == visible_files(tmp_path / "unbroken")
 
-    max(out.glob("[!.]*")).rename(tmp_path / "taken away")
+    (out / min(visible_files(out))).write_bytes(b"cut short")
     regionfeat.export(store, format, out, shard_size=3)
     assert visible_files(out) == visible_files(tmp_path / "unbroken")
 
 
 def test_another_export_is_refused_until_overwritten(cli, store, out):
-    regionfeat.export(store, "tsv", out, shard_size=2)
-    (out / "notes.txt").write_text("mine")
+    regionfeat.export(store, "npz", out, shard_size=2)
+    (out / "notes.npz").write_text("mine")
     add_to_store(store, [make_regions(coco_name(0), seed=99)])
-    assert "records' digest" in cli("export", store, "--format", "tsv", "--out", out, "--shard-size", 2).stderr
+    assert "records' digest" in cli("export", store, "--format", "npz", "--out", out, "--shard-size", 2).stderr
     assert cli("export", store, "--format", "parquet", "--out", out, "--overwrite").exit_code == 0
-    assert sorted(visible_files(out)) == ["notes.txt", "part-00000.parquet"]
+    assert sorted(visible_files(out)) == ["notes.npz", "part-00000.parquet"]
     assert "is a store, not an export" in cli("export", store, "--format", "tsv", "--out", store, "--overwrite").stderr

@@ -48,6 +48,17 @@ def test_a_tsv_as_people_have_it(cli, tmp_path, out):
     assert "0 imported, 4 already stored" in cli("import", tmp_path, "--out", out).stdout
 
 
+def test_a_header_decides_the_columns_and_swapped_sizes_are_noticed(cli, tsv, out):
+    tsv.write_text("image_id\timage_h\timage_w\tnum_boxes\tboxes\tfeatures\n" + tsv.read_text())
+    assert "are width and height swapped?" in cli("import", tsv, "--out", out).stderr
+    assert regionfeat.open_store(out)["10"].height == 640
+
+
+def test_an_export_and_a_foreign_file_are_not_mixed_unasked(cli, store, tsv, out, tmp_path):
+    regionfeat.export(store, "tsv", tmp_path / "export")
+    assert "--source" in cli("import", tmp_path / "export", tsv, "--out", out).stderr
+
+
 def test_damaged_rows_are_named_and_an_intact_duplicate_wins(cli, tsv, out):
     narrower = line(IMAGES[0], "97")[: -2 - 64] + "\n"  # cut where it still decodes, to 12 features a region
     not_finite = make_regions("98", dtype=np.float32)
@@ -130,7 +141,7 @@ def test_npz_with_a_pickled_dict_of_labels(cli, tmp_path, out):
     assert "kept as numbers" in cli("import", folder, "--out", out).stderr
     assert assert_imported(out)["10"].objects == list(map(str, IMAGES[0].object_ids))
 
-    (tmp_path / "objects_vocab.txt").write_text("\n".join(LABELS.objects))
+    (tmp_path / "objects_vocab.txt").write_text("\n".join(["__background__", *LABELS.objects]))
     assert "other label names" in cli("import", folder, "--out", out, "--labels", tmp_path).stderr
     cli("import", folder, "--out", out, "--labels", tmp_path, "--overwrite")
     graph = assert_imported(out)["10"].scene_graph

@@ -14,7 +14,14 @@ from regionfeat.extract.sources import find_images
 
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
-    for name in ("a/val/1.jpg", "a/val/deep/2.PNG", "a/val/notes.txt", "a/val/._1.jpg", "b/val/1.jpg"):
+    for name in (
+        "a/val/1.jpg",
+        "a/val/deep/2.PNG",
+        "a/val/notes.txt",
+        "a/val/._1.jpg",
+        "a/.thumbs/1.jpg",
+        "b/val/1.jpg",
+    ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)
@@ -30,7 +37,7 @@ def test_ids_are_named_as_cp_would(tree):
     assert ids("a/val/deep/2.PNG") == ["2.PNG"]
     assert ids("a/val", "b/val", root=".") == ["a/val/1.jpg", "a/val/deep/2.PNG", "b/val/1.jpg"]
     assert ids("a/val", "a/val") == ids("a/val")
-    assert find_images(["a"]).skipped == 2
+    assert find_images(["a"]).skipped == 3
 
 
 def test_a_listed_path_keeps_its_spelling(tree):
@@ -53,16 +60,22 @@ def test_link_loops_end_and_odd_bytes_are_escaped(tree):
     assert ids("b") == ["b/caf\\xe9.jpg", "b/val/1.jpg"]
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    upright = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
+@pytest.mark.parametrize(("name", "mode"), [("x.png", "RGB"), ("x.tif", "RGB"), ("x.tif", "L"), ("x.tif", "RGBA")])
+def test_exif_rotation_is_applied(tmp_path, name, mode):
+    upright = np.random.default_rng(0).integers(256, size=(4, 6, 1), dtype=np.uint8).repeat(3, axis=2)
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "x.png", exif=exif)
-    np.testing.assert_array_equal(decode_image(tmp_path / "x.png"), upright)
+    Image.fromarray(np.rot90(upright)).convert(mode).save(tmp_path / name, exif=exif)
+    np.testing.assert_array_equal(decode_image(tmp_path / name), upright)
+
+
+def test_unreadable_exif_is_passed_over(tmp_path):
+    Image.new("RGB", (3, 2), "red").save(tmp_path / "x.png", exif=b"Exif\0\0nonsense")
+    assert decode_image(tmp_path / "x.png")[0, 0].tolist() == [255, 0, 0]
 
 
 def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
-    Image.fromarray(np.array([[0, 100 * 257, 65535]], np.uint16)).save(tmp_path / "deep.png")
+    Image.fromarray(np.array([[0, 100 * 257, 9]], np.uint16)).save(tmp_path / "deep.png", transparency=9)
     assert decode_image(tmp_path / "deep.png")[0].tolist() == [[0] * 3, [100] * 3, [255] * 3]
     Image.fromarray(np.array([[[9, 9, 9, 0], [1, 2, 3, 255]]], np.uint8)).save(tmp_path / "clear.png")
     assert decode_image(tmp_path / "clear.png")[0].tolist() == [[255] * 3, [1, 2, 3]]

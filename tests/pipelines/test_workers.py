@@ -73,7 +73,7 @@ def cluster(tmp_path):
 
         with distributed.Client(scheduler_file=str(notice), timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
-        yield json.loads(notice.read_text())["address"]
+        yield json.loads(notice.read_text())["address"], processes[0]
     finally:
         for process in processes:
             with suppress(ProcessLookupError):
@@ -83,6 +83,7 @@ def cluster(tmp_path):
 
 def test_every_job_runs_on_the_users_cluster(cli, scripted, unbroken, images, out, tmp_path, cluster, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    cluster, scheduler_process = cluster
     expected = unbroken()
     assert cli(*scripted, "--out", out, "--scheduler", cluster).exit_code == 0
     assert jobs.contents(out) == expected
@@ -100,6 +101,12 @@ def test_every_job_runs_on_the_users_cluster(cli, scripted, unbroken, images, ou
     (images / "00003.jpg").write_text("crash")
     (images / "new.jpg").write_text("")
     assert "1 extracted, 39 already stored, 1 failed" in cli(*scripted, "--out", out, "--scheduler", cluster).stdout
+
+    (images / "00003.jpg").write_text("600")
+    job = jobs.start(*scripted, "--out", out, "--scheduler", cluster)
+    jobs.wait_for((images / "00003.begun").exists, job)
+    scheduler_process.kill()
+    assert jobs.finish(job)[1].endswith("was lost; run again to resume\n")
 
 
 def test_beams_options_pass_through(cli, scripted, unbroken, out):
