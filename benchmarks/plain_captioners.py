@@ -83,7 +83,9 @@ def losses(name: str, model: Any, batch: Batch) -> Tensor:
             g = (weights * real).sum(dim=1).square().sum(dim=1).sqrt() + roots.sum(dim=2).square().sum(dim=1)
             total = total + model.settings.regulariser * g
         elif model.settings.attention == "soft":
-            total = total + model.settings.coverage * ((1 - (weights * real).sum(dim=1)).square() * seen.mask).sum(dim=1)
+            total = total + model.settings.coverage * ((1 - (weights * real).sum(dim=1)).square() * seen.mask).sum(
+                dim=1
+            )
         else:
             total = total + model.settings.entropy * (weights * weights.clamp(min=1e-12).log() * real).sum(dim=(1, 2))
     return total

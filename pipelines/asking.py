@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.annotations.formats import LONGEST_TEXT
-from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError, WeightsUnavailableError
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
 from regionfeat.data.regions import Regions
 from regionfeat.data.text import tokenise
 from regionfeat.extract.decoding import decode_image
-from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.parsing import Parser
 from regionfeat.pipelines.analysis import analyse_scenes, analyse_sentences
 from regionfeat.pipelines.new_photos import extractor_of

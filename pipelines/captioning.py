@@ -57,7 +57,11 @@ def caption_images(
     if trained.settings.task != "captioning":
         raise RegionfeatError(f"{trained.path} answers questions; use `regionfeat ask`")
     settings = trained.settings.overridden({} if beam is None else {"beam": beam})
-    found = map(_looked_at, paths) if settings.blind else (o for _, o in extractor_of(trained, weights, device).outcomes(paths))
+    found = (
+        map(_looked_at, paths)
+        if settings.blind
+        else (o for _, o in extractor_of(trained, weights, device).outcomes(paths))
+    )
     no_words = pa.array([[]], pa.list_(pa.string()))
     row = pa.table({"words": no_words, "answers": no_words, "image_row": [0]})
 

@@ -28,7 +28,7 @@ class Seating:
 
 @dataclass(frozen=True)
 class Batch:
-    """B questions or captions about I images. An image is there once, so that a head can project it once for all its questions.
+    """B questions or captions about I images. An image is there once, so that a head can project it once for all.
 
     Masks are True where there is a real region or word, and each row has at least one.
     """

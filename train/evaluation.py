@@ -49,11 +49,15 @@ def evaluate_run(
     """
     place, questions = training_device(device), Dataset(dataset)
     if predictions is None and not questions.has_answers():
-        raise RegionfeatError(f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's")
+        raise RegionfeatError(
+            f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's"
+        )
     if predictions is not None and os.path.exists(predictions) and not overwrite:
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
     if (wups, beam is not None)[questions.task == "answering"]:
-        raise SettingError(f"--wups is for questions and --beam for captions, and {questions.path} is for {questions.task}")
+        raise SettingError(
+            f"--wups is for questions and --beam for captions, and {questions.path} is for {questions.task}"
+        )
     closeness = Wups() if wups else None
     members = [Run(path, place) for path in as_paths(runs)]
     for run in members:

@@ -24,7 +24,9 @@ def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any]
     """Refuse a dataset that is stale, or that differs from the manifest `model` in anything that the head uses."""
     if dataset.task != settings.task:
         heads = "topdown-caption" if dataset.task == "captioning" else "topdown"
-        raise RegionfeatError(f"{dataset.path} is for {dataset.task}, and this head is not; it takes one such as {heads}")
+        raise RegionfeatError(
+            f"{dataset.path} is for {dataset.task}, and this head is not; it takes one such as {heads}"
+        )
     preparation = dataset.manifest["preparation"]
     if settings.uses_graphs and preparation["parser"] is None:
         raise RegionfeatError(f"this head needs dependency trees; prepare {dataset.path} without --parser none")
@@ -32,7 +34,9 @@ def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any]
     require_same(expected, found, f"{dataset.path} does not go with {name}", "Extract and prepare them alike")
     if settings.uses_labels and preparation["scene_graphs"] is None:
         raise RegionfeatError(f"the images of {dataset.path} have no labels; choose another --set attributes")
-    if settings.uses_labels or (settings.uses_graphs and not settings.blind and preparation["scene_graphs"] != "annotated"):
+    if settings.uses_labels or (
+        settings.uses_graphs and not settings.blind and preparation["scene_graphs"] != "annotated"
+    ):
         dataset.require_current(dataset.store, "graph_checksum")
 
 

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,18 +15,17 @@ from regionfeat.data.files import Paths, as_paths, digest, file_digest, write_js
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import RUN
 from regionfeat.data.run import BEST, LAST, VOCABULARY, best_epoch, read_metrics
-from regionfeat.train.devices import repeatable, training_device
-from regionfeat.train.examples import BLIND_FEATURE_WIDTH, Examples
 from regionfeat.train.captioning.base import CaptionSettings
 from regionfeat.train.captioning.training_data import CaptionData
-from regionfeat.train.models import model_class
-from regionfeat.train.heads.base import Head, Sizes
+from regionfeat.train.devices import repeatable, training_device
+from regionfeat.train.examples import BLIND_FEATURE_WIDTH
+from regionfeat.train.heads.base import Sizes
 from regionfeat.train.loop import Trainer
+from regionfeat.train.models import model_class
 from regionfeat.train.run import Run, require_suitable
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Recipe, Settings, read_config
 from regionfeat.train.training_data import TrainingData
-from regionfeat.train.vocabulary import Vocabulary
 
 _LEARNED_WORD_WIDTH = 300
 
@@ -140,7 +138,9 @@ def _continued(origin: Run, settings: Settings) -> tuple[Any, Sizes]:
     return model, origin.sizes
 
 
-def _require_alike(sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings, origin: Run | None) -> None:
+def _require_alike(
+    sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings, origin: Run | None
+) -> None:
     first = sources[0]
     for dataset in (*sources, *judges):
         require_suitable(dataset, settings, (origin or first).manifest, (origin or first).path)

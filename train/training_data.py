@@ -76,7 +76,9 @@ class TrainingData:
         return percent(answer_scores(predictions, self.references, self.format))
 
 
-def split_examples(sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings) -> tuple[pa.Table, pa.Table]:
+def split_examples(
+    sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings
+) -> tuple[pa.Table, pa.Table]:
     """The rows to train on, and those to validate on: the `judges`', or else some of the sources' images."""
     table = read_examples(sources, settings)
     if judges or settings.holdout != 0:

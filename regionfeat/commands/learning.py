@@ -17,7 +17,7 @@ from regionfeat.graphs import settings as graphs
 @click.argument("store", type=PATH)
 @click.argument("annotations", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
-@click.option("--split", metavar="NAME", help="Which split to read, where there are several.")
+@click.option("--split", metavar="NAME", help="Which split to read, or a file of image names.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
 @click.option("--parser", default=graphs.PARSER, metavar="NAME|none", help="A spaCy model; none only tokenises.")
 @click.option("--vectors", type=PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")

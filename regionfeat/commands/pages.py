@@ -73,7 +73,14 @@ def ask(
 @_overwrite_option
 @click.pass_context
 def caption(
-    ctx: click.Context, /, run: Path, images: tuple[Path, ...], html: Path | None, as_json: bool, overwrite: bool, **options: Any
+    ctx: click.Context,
+    /,
+    run: Path,
+    images: tuple[Path, ...],
+    html: Path | None,
+    as_json: bool,
+    overwrite: bool,
+    **options: Any,
 ) -> None:
     """Caption new photos, or folders of them."""
     from regionfeat.pages.rendering import require_free
@@ -81,7 +88,7 @@ def caption(
     if html:
         require_free(html, overwrite)
     results: dict[str, list[dict[str, object]]] = {"captions": [], "failed": []}
-    shown = []
+    shown: list[Any] = []
     for photo in regionfeat.caption_images(run, images, **options):
         name = printable(os.path.relpath(photo.image) if photo.image.is_relative_to(Path.cwd()) else str(photo.image))
         if photo.caption is None:

@@ -28,7 +28,12 @@ class CaptionCard(NamedTuple):
 
 
 def caption_card(
-    name: str, caption: Caption, regions: Regions | None, photo: Photo, references: Sequence[str] = (), cider: float | None = None
+    name: str,
+    caption: Caption,
+    regions: Regions | None,
+    photo: Photo,
+    references: Sequence[str] = (),
+    cider: float | None = None,
 ) -> CaptionCard:
     words = []
     for word, weights in zip(caption.words, caption.attention, strict=False):

@@ -31,8 +31,10 @@ def review_captions(run: Run, questions: Questions, album: Album, settings: Page
     describer = Describer(run.model, Examples([dataset], rows, run.vocabulary, captioning), run.vocabulary.words)
     captions = describe([describer], captioning.beam, captioning.most_words, run.device, not captioning.blind)
     places = {image: place for place, image in enumerate(chosen)}
-    candidates, judged = ([column[places[image]] for image in scored] for column in (captions, references))
-    scores = score_captions([caption.words for caption in candidates], judged) if dataset.has_answers() else None
+    judged = [places[image] for image in scored]
+    scores = None
+    if dataset.has_answers():
+        scores = score_captions([captions[place].words for place in judged], [references[place] for place in judged])
 
     written, cards = rows_by_image(dataset.examples(["image", "text"]), [image_ids[image] for image in shown]), []
     scorer = CiderD(references) if scores else None

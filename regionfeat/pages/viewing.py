@@ -47,7 +47,11 @@ def write_page(
     if isinstance(subject, Reply):
         page = _reply_page(subject)
     elif not isinstance(subject, str | os.PathLike):
-        cards = [caption_card(one.image.name, one.caption, one.regions, read_photo(one.image)) for one in subject if one.caption]
+        cards = [
+            caption_card(one.image.name, one.caption, one.regions, read_photo(one.image))
+            for one in subject
+            if one.caption
+        ]
         page = Page("captions", "Captions", {"Photos": len(cards)}, {"captions": cards})
     else:
         page = _folder_page(Path(subject), settings, None if dataset is None else Path(dataset), device)

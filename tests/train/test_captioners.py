@@ -10,7 +10,6 @@ from torch.nn import functional
 from benchmarks import plain_captioners as plain
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.attributes import attribute_predictor
-from regionfeat.train.captioning.base import Captions
 from regionfeat.train.captioning.search import Speaker, beam_search, sample
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.models import CAPTIONERS
@@ -163,7 +162,7 @@ def test_attributes_are_learned_but_never_from_an_images_own_captions(kind):
 
     def scores_after(words):
         predictor = attribute_predictor(kind, Sizes(8, 5, 32, 0, images=200), most=1)
-        predictor.fit(torch.arange(3, 8), lambda passes: [(batch, words)] * passes)
+        predictor.fit(torch.arange(3, 8), lambda passes: [(batch, words)] * passes**2)
         assert (predictor(batch)[:, 0] == 3 + topics).float().mean() > 0.95
         return predictor.scores(batch)
 

@@ -39,7 +39,7 @@ def folds_of(batch: Batch) -> Tensor:
 
 
 class Attributes(nn.Module):
-    """Gives (I, A) word numbers, best first and padded. Its tensors are buffers: the captioner's loss leaves them alone."""
+    """Gives (I, A) word numbers, best first and padded. It has only buffers, which the captioner's loss spares."""
 
     def __init__(self, most: int) -> None:
         super().__init__()
@@ -162,7 +162,7 @@ class Ranking(_Scored):
 
 
 class RegionWise(Ranking):
-    """In place of the paper's FCN: each region scores each word, pooled by noisy-OR, 1 - prod_k (1 - sigmoid(w' v_k))."""
+    """For the paper's FCN: each region scores each word, pooled by noisy-OR, 1 - prod_k (1 - sigmoid(w' v_k))."""
 
     def _scores(self, regions: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
         """Minus the log-probability that no region shows the word. It starts at about 0.02."""

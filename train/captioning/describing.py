@@ -70,7 +70,9 @@ def _with_attention(speaker: Speaker, spoken: torch.Tensor, captions: list[Capti
     context, state = model.encode(batch)
     reading = model.read(context, state, Captions(spoken, torch.arange(len(spoken), device=spoken.device)))
     on_regions, explained = model.attends_to == "regions", []
-    for image, (caption, weights) in enumerate(zip(captions, reading.padded(reading.notes[model.attends_to]), strict=True)):
+    for image, (caption, weights) in enumerate(
+        zip(captions, reading.padded(reading.notes[model.attends_to]), strict=True)
+    ):
         real = batch.region_mask[image] if on_regions else context.words[image] > END
         attributes = None if on_regions else [words[word] for word in context.words[image][real].tolist()]
         explained.append(Caption(caption.words, weights[: len(caption.words), real].tolist(), attributes))

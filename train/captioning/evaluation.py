@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.errors import SettingError
 from regionfeat.data.text import caption_tokens
 from regionfeat.train.captioning.describing import Describer, by_image, describe
 from regionfeat.train.captioning.java_scores import java_scores
@@ -18,7 +17,9 @@ def describer_of(run: Run, dataset: Dataset) -> tuple[Describer, list[list[list[
     """With a row for each of the dataset's images, and their references."""
     require_suitable(dataset, run.settings, run.manifest, run.path)
     images, references = by_image(read_examples([dataset], run.settings))
-    return Describer(run.model, Examples([dataset], images, run.vocabulary, run.settings), run.vocabulary.words), references
+    return Describer(
+        run.model, Examples([dataset], images, run.vocabulary, run.settings), run.vocabulary.words
+    ), references
 
 
 def caption_scores(
@@ -28,6 +29,7 @@ def caption_scores(
     describers, (references, *_) = zip(*(describer_of(run, dataset) for run in runs), strict=True)
     captions = describe(describers, settings.beam, settings.most_words, runs[0].device)
     if predictions:
+        predictions.parent.mkdir(parents=True, exist_ok=True)
         image_ids = dataset.images(["image"])["image"].to_pylist()
         write_results(predictions, dataset, {i: caption.text for i, caption in zip(image_ids, captions, strict=True)})
     facts: dict[str, Any] = {"examples": len(captions)}

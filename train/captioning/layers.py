@@ -111,4 +111,6 @@ class Attention(nn.Module):
 
     def forward(self, batch: Batch, dropout: float) -> Attendable:
         regions = scaled_regions(batch, dropout * self.training)
-        return Attendable(regions, batch.region_mask, self.key(regions), Recurrent(self.query.weight), self.score.weight[0])
+        return Attendable(
+            regions, batch.region_mask, self.key(regions), Recurrent(self.query.weight), self.score.weight[0]
+        )

@@ -22,7 +22,15 @@ from torch.nn import functional
 
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
-from regionfeat.train.captioning.layers import Attendable, Attention, Recurrent, biases, lstm, mean_region, project_words
+from regionfeat.train.captioning.layers import (
+    Attendable,
+    Attention,
+    Recurrent,
+    biases,
+    lstm,
+    mean_region,
+    project_words,
+)
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.settings import bounded
 
@@ -107,7 +115,7 @@ class ShowAttendTell(Captioner[Context]):
         entropy = -reading.padded((alpha * log_alpha).sum(dim=1)).sum(dim=1)
         baseline = torch.where(self.baseline == 0, rewards.mean(), self.baseline)
         if self.training:
-            self.baseline.copy_(baseline.lerp(rewards.mean(), _BASELINE_STEP))
+            self.baseline.copy_(baseline + _BASELINE_STEP * (rewards.mean() - baseline))
         # This term has REINFORCE's gradient and the value 0, so that the loss stays readable.
         reinforced = (rewards - baseline) * (log_draws - log_draws.detach()) * context.draws[image_of]
         return -settings.reinforce * reinforced - settings.entropy * entropy

@@ -1,9 +1,9 @@
 """The top-down captioner of Anderson et al. (2018): an attention LSTM and a language LSTM.
 
-    h1    = LSTM1([h2 of the step before; mean_i v_i; E y], h1)
-    alpha = softmax_i(w' tanh(W_v v_i + W_h h1))
-    h2    = LSTM2([sum_i alpha_i v_i; h1], h2)
-    p     = softmax(W_p h2)
+h1    = LSTM1([h2 of the step before; mean_i v_i; E y], h1)
+alpha = softmax_i(w' tanh(W_v v_i + W_h h1))
+h2    = LSTM2([sum_i alpha_i v_i; h1], h2)
+p     = softmax(W_p h2)
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,15 @@ from torch.nn import functional
 
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, State
-from regionfeat.train.captioning.layers import Attendable, Attention, Recurrent, biases, lstm, mean_region, project_words
+from regionfeat.train.captioning.layers import (
+    Attendable,
+    Attention,
+    Recurrent,
+    biases,
+    lstm,
+    mean_region,
+    project_words,
+)
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.settings import bounded
 
@@ -44,7 +52,11 @@ class TopDownCaptioner(Captioner[Context]):
         self.output = nn.Linear(width, sizes.words, bias=False)
 
     def encode(self, batch: Batch) -> tuple[Context, State]:
-        seen, first, second = self.attention(batch, self.settings.feature_dropout), self.attention_lstm, self.language_lstm
+        seen, first, second = (
+            self.attention(batch, self.settings.feature_dropout),
+            self.attention_lstm,
+            self.language_lstm,
+        )
         widths = [first.hidden_size, seen.regions.shape[2], self.embedding.embedding_dim]
         for_language, for_mean, for_words = first.weight_ih.split(widths, dim=1)
         mean_gates = functional.linear(mean_region(seen.regions, seen.mask), for_mean, biases(first))

@@ -26,9 +26,9 @@ from regionfeat.train.vocabulary import END, END_WORD, PADDING, UNKNOWN, Vocabul
 
 _LESSON_IMAGES = 32
 _MOST_LESSONS = 10_000
-_NOT_ATTRIBUTES = frozenset(
+_FUNCTION_WORDS = (
     "a an the and or but of in on at to for from by with into onto as while is are was be being has have it its 's "
-    "his her their him them he she they who that this there some another other each one up down out off".split()
+    "his her their him them he she they who that this there some another other each one up down out off"
 )
 
 
@@ -72,7 +72,8 @@ class CaptionData:
     def summary(self) -> str:
         judged = f", and is judged on {len(self.references):,} images" if self.references else ""
         how = "self-critically " * self.settings.self_critical
-        return f"It learns {len(self.vocabulary.words) - END - 1:,} words {how}from {len(self.captions):,} captions{judged}"
+        words = len(self.vocabulary.words) - END - 1
+        return f"It learns {words:,} words {how}from {len(self.captions):,} captions{judged}"
 
     def begin(self, model: Captioner[Any], device: torch.device) -> None:
         """Ready a new model."""
@@ -81,7 +82,8 @@ class CaptionData:
         model.start_from_prior(torch.from_numpy(counts).to(device))
         if isinstance(model, SemanticAttention):
             ranked = np.argsort(-counts, kind="stable").tolist()
-            candidates = [word for word in ranked if word > END and self.vocabulary.words[word] not in _NOT_ATTRIBUTES]
+            barred = _FUNCTION_WORDS.split()
+            candidates = [word for word in ranked if word > END and self.vocabulary.words[word] not in barred]
             model.predictor.fit(torch.tensor(candidates), lambda passes: self._lessons(passes, device))
 
     def loss(self, model: Captioner[Any], rows: Rows, batch: Batch) -> Tensor:
