@@ -29,7 +29,7 @@ _SELF_CRITICAL_SMALL = Recipe("adam", batch_size=16, epochs=5, learning_rate=2e-
 class CaptionSettings(Settings):
     task = "captioning"
     recipe = Recipe("adam", batch_size=100, epochs=25, learning_rate=5e-4, decay="linear")
-    small_data_recipe = Recipe("adam", batch_size=50, epochs=8, learning_rate=2e-3, decay="linear")
+    small_data_recipe = Recipe("adam", batch_size=50, epochs=5, learning_rate=2e-3, decay="linear")
 
     clip: float = bounded(5.0, 0)
     most_words: int = bounded(20, 1)

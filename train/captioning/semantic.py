@@ -31,6 +31,8 @@ _UNDER_THE_ROOT = 1e-3  # or its slope at 0 would be infinite
 
 @dataclass(frozen=True)
 class SemanticSettings(CaptionSettings):
+    small_data_recipe = CaptionSettings.small_data_recipe._replace(epochs=8)
+
     attributes: Predictor = "regions"
     most_attributes: int = bounded(10, 1)
     regulariser: float = bounded(0.01, 0)
