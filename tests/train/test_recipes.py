@@ -113,3 +113,22 @@ def test_gqa(cli, folder):
     assert list(annotated["by_answer_type"]) == ["binary", "open"]
     assert [record["questionId"] for record in read_json(folder / "gqa-test.json")] == ["09", "010", "011", "012"]
     assert regionfeat.open_dataset("gqa-val-true.dataset").images()["nodes"][0].as_py() == ["cat", "sofa", "red", "on"]
+
+
+def test_coco_captions(cli, folder, monkeypatch):
+    monkeypatch.setattr("regionfeat.train.captioning.evaluation.java_scores", lambda *_: {})
+    images = [
+        {
+            "filepath": "train2014",
+            "filename": coco_name(number).partition("/")[2],
+            "cocoid": number,
+            "imgid": number,
+            "split": ("train", "restval", "val", "test")[number % 4],
+            "sentences": [{"raw": f"A {colour} cat.", "tokens": ["a", colour, "cat"]} for colour in COLOURS],
+        }
+        for number in range(12)
+    ]
+    (folder / "dataset_coco.json").write_text(json.dumps({"images": images, "dataset": "coco"}))
+    assert json.loads(run_section(cli, "COCO captions")[-1].stdout)["beam"] == 5
+    assert [record["image_id"] for record in read_json(folder / "captions-test.json")] == [3, 7, 11]
+    assert regionfeat.describe("captions-cider.run")["settings"]["self_critical"]

@@ -1,0 +1,104 @@
+"""Captioners at COCO's shape, beside their plain forms: training steps, and beam search."""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import regionfeat
+from benchmarks import plain_captioners as plain
+from benchmarks import synthetic
+from benchmarks.measuring import machine
+from regionfeat.data.dataset import Dataset
+from regionfeat.train.batch import Batch
+from regionfeat.train.captioning.search import Speaker, beam_search
+from regionfeat.train.captioning.training_data import CaptionData
+from regionfeat.train.devices import training_device
+from regionfeat.train.examples import Rows
+from regionfeat.train.heads.base import Sizes
+from regionfeat.train.loop import Trainer
+from regionfeat.train.models import CAPTIONERS
+from regionfeat.train.schedule import Schedule
+from regionfeat.train.vocabulary import END
+
+BATCH_SIZE, BEAM, WORDS, VOCABULARY = 100, 5, 10, 10_000
+
+
+def write_captions(path: Path, images: int) -> Path:
+    """Five an image, of 10.5 Zipf-distributed words on average, with a tail of long ones."""
+    random = np.random.default_rng(0)
+    lengths = 8 + random.geometric(1 / 3.5, 5 * images) - 1
+    captions = (" ".join(f"w{word}" for word in random.zipf(1.2, length) % (VOCABULARY - 3)) for length in lengths)
+    path.write_text("image,caption\n" + "".join(f"{n // 5:012}.jpg,{text}\n" for n, text in enumerate(captions)))
+    return path
+
+
+def seconds_a_step(step: Any, batches: Any, steps: int) -> float:
+    for rows, batch in itertools.islice(batches, 1):
+        step(rows, batch)
+    started = time.perf_counter()
+    for rows, batch in itertools.islice(batches, steps):
+        step(rows, batch)
+    return (time.perf_counter() - started) / steps
+
+
+def compare(name: str, dataset: Dataset, steps: int, width: int | None, device: torch.device) -> str:
+    changes = {"holdout": 0, "fewest_uses": 1, "batch_size": BATCH_SIZE, **({"width": width} if width else {})}
+    settings = CAPTIONERS[name].defaults.overridden(changes)
+    data = CaptionData.read([dataset], [], settings, None)
+    model = CAPTIONERS[name](settings, Sizes(VOCABULARY, 300, 2048, 0)).to(device).train()
+    if hasattr(model, "predictor"):
+        model.predictor.candidates.copy_(END + 1 + torch.arange(len(model.predictor.candidates)))
+    trainer = Trainer(dataset.path, model, settings, Schedule.for_data(settings, 566_435), data, device)
+    optimizer = torch.optim.Adam(model.parameters(), 5e-4)
+
+    def plain_step(_: Rows, batch: Batch) -> None:
+        optimizer.zero_grad()
+        plain.losses(name, model, batch).mean().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip)
+        optimizer.step()
+
+    # The plain form gets the same batches, with each image's five captions together, already in memory.
+    batches = data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))[: steps + 1]
+    slow = seconds_a_step(plain_step, iter(list(data.training.load(batches, device))), steps)
+    fast = seconds_a_step(trainer.step, data.training.load(batches, device), steps)
+
+    model.eval().word_bias.data[END] = -1e4  # so that both searches take all their steps
+    _, batch = next(data.training.load([np.arange(5 * 100)], device))
+    started = time.perf_counter()
+    beam_search([Speaker(model, batch)], BEAM, WORDS)
+    batched, started = len(batch.regions) / (time.perf_counter() - started), time.perf_counter()
+    for _, alone in data.training.load([np.array([5 * image]) for image in range(20)], device):
+        plain.beam_search(name, model, alone, 0, BEAM, WORDS)
+    single = 20 / (time.perf_counter() - started)
+    training = f"{BATCH_SIZE / slow:.0f} | {BATCH_SIZE / fast:.0f} | {slow / fast:.1f}x"
+    return f"| `{name}` | {training} | {single:.1f} | {batched:.1f} | {batched / single:.1f}x |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("heads", nargs="*", default=list(CAPTIONERS))
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--width", type=int)
+    parser.add_argument("--device")
+    options = parser.parse_args()
+    device, images = training_device(options.device), max(100, 20 * (options.steps + 1))
+    with tempfile.TemporaryDirectory() as name:
+        store, captions = (
+            synthetic.write_store(Path(name, "store"), images),
+            write_captions(Path(name, "c.csv"), images),
+        )
+        regionfeat.prepare_dataset(store, captions, Path(name, "dataset"), parser="none")
+        print(f"{machine()}, {device}\n")
+        print("| Head | Plain, captions a second | regionfeat | Speed | Plain, images a second | regionfeat | Speed |")
+        for head in options.heads:
+            print(compare(head, Dataset(Path(name, "dataset")), options.steps, options.width, device), flush=True)
+
+
+if __name__ == "__main__":
+    main()
