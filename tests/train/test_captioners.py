@@ -146,7 +146,7 @@ def test_a_beam_that_never_ends_still_returns():
 
 def test_samples_follow_the_models_probabilities():
     name, model = VARIANTS[0][0], make_model(*VARIANTS[0])
-    drawn = sample(model, *model.encode(make_batch()), torch.full([4000], 2), most_words=2)
+    drawn = sample(model, *model.encode(make_batch()), torch.full([4000], 2), most_words=2, temperature=1)
     rows = list(map(spoken, drawn.words))
     for words in [[END], *all_captions(2)]:
         expected = torch.tensor(log_chance([(name, model)], 2, words)).exp().item()

@@ -22,7 +22,7 @@ State = tuple[Tensor, ...]
 Notes = dict[str, Tensor]  # attention maps and the like, with a row for each word
 
 _SELF_CRITICAL = Recipe("adam", batch_size=16, epochs=20, learning_rate=5e-5, decay="linear")
-_SELF_CRITICAL_SMALL = Recipe("adam", batch_size=16, epochs=5, learning_rate=2e-4, decay="linear")
+_SELF_CRITICAL_SMALL = Recipe("adam", batch_size=16, epochs=4, learning_rate=2e-4, decay="linear")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class CaptionSettings(Settings):
     beam: int = bounded(3, 1, below=1001)
     self_critical: bool = False
     samples: int = bounded(5, 2)  # of each image, in self-critical training
+    temperature: float = bounded(0.5, 0.01)  # at which they are drawn
 
     def recipes(self) -> tuple[Recipe, Recipe]:
         return (_SELF_CRITICAL, _SELF_CRITICAL_SMALL) if self.self_critical else super().recipes()

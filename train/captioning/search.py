@@ -73,7 +73,9 @@ def beam_search(speakers: Sequence[Speaker], width: int, most_words: int) -> Ten
 
 
 @torch.no_grad()
-def sample(model: Captioner[Any], context: Any, state: State, image_of: Tensor, most_words: int) -> Captions:
+def sample(
+    model: Captioner[Any], context: Any, state: State, image_of: Tensor, most_words: int, temperature: float
+) -> Captions:
     """A caption drawn for each of `image_of`."""
     words = image_of.new_full((len(image_of), most_words), PADDING)
     rows, previous = torch.arange(len(image_of), device=image_of.device), torch.full_like(image_of, END)
@@ -81,7 +83,7 @@ def sample(model: Captioner[Any], context: Any, state: State, image_of: Tensor, 
     for step in range(most_words):
         chances, state = model.step(context, previous, state, image_of[rows])
         # By the running sum, since `multinomial` draws a random number for every word of the vocabulary.
-        totals = chances.exp().cumsum(dim=1)
+        totals = (chances / temperature).softmax(dim=1).cumsum(dim=1)
         drawn = torch.searchsorted(totals, torch.rand_like(totals[:, :1]) * totals[:, -1:], right=True)[:, 0]
         words[rows, step] = previous = drawn.clamp(UNKNOWN + 1, totals.shape[1] - 1)
         (going,) = (previous != END).nonzero(as_tuple=True)

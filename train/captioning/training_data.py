@@ -90,14 +90,16 @@ class CaptionData:
         if self.reward is None:
             return model(batch).mean()
         # Self-critical (Rennie et al. 2017). A sample's baseline is the mean reward of its image's other samples.
-        samples, words = self.settings.samples, self.vocabulary.words
+        samples, temperature, words = self.settings.samples, self.settings.temperature, self.vocabulary.words
         context, state = model.eval().encode(batch)  # With dropout, the policy scored would not be the one sampled.
-        captions = sample(model, context, state, batch.image_of.repeat_interleave(samples), self.settings.most_words)
+        captions = sample(
+            model, context, state, batch.image_of.repeat_interleave(samples), self.settings.most_words, temperature
+        )
         spoken = [[words[word] for word in row if word != PADDING] for row in captions.words.tolist()]
         rewards = torch.from_numpy(self.reward.scores(spoken, rows.repeat(samples).tolist())).float().view(-1, samples)
         advantages = (rewards - rewards.mean(dim=1, keepdim=True)).flatten() * samples / (samples - 1)
         reading = model.read(context, state, captions)
-        log_chances = reading._replace(logits=speakable(reading.logits)).log_likelihoods()
+        log_chances = reading._replace(logits=speakable(reading.logits) / temperature).log_likelihoods()
         gain = (advantages.to(log_chances.device) * log_chances).mean()
         return gain.detach() - gain - rewards.mean().item()  # Its value is minus the mean reward.
 
