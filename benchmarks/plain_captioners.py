@@ -71,7 +71,7 @@ def losses(name: str, model: Any, batch: Batch) -> Tensor:
     seen, state, maps = look(model, batch, batch.image_of), None, []
     previous, total = torch.full_like(batch.image_of, END), seen.mean.new_zeros(len(batch.words))
     lengths = batch.word_mask.sum(dim=1)
-    for step, word in enumerate(functional.pad(batch.words, (0, 1)).T):
+    for step, word in enumerate(functional.pad(batch.words, (0, 1)).T[: model.most_words]):
         logits, state, attention = STEPS[name](model, seen, previous, state)
         previous = torch.where(lengths == step, END, word)
         total = total + functional.cross_entropy(logits, previous, reduction="none") * (step <= lengths)

@@ -37,6 +37,7 @@ _PENN_TOKEN = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_MARKER = re.compile(r"(?i)</?(?:s|start|end|sos|bos|eos|pad|padding|unk|unknown)>")  # left by other preprocessing
 _PUNCTUATION = re.compile(r"""[.-]+|['"`?!,:;]""")
 _NEEDLESS_SPACE = re.compile(rf"(?<=[a-z]) (?=(?:{_CLITIC})(?: |$))|(?<=[(\[{{$]) | (?=[)\]}}%])")
 _SPLIT_WORD = re.compile(r"(?<!\S)(gon(?= na)|wan(?= na)|got(?= ta)) (..)(?!\S)")
@@ -49,7 +50,7 @@ def tokenise(text: str) -> list[str]:
 
 def caption_tokens(text: str) -> list[str]:
     """The words that COCO's scorer sees: Penn Treebank tokens in lower case, without punctuation."""
-    tokens = _PENN_TOKEN.findall(unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS))
+    tokens = _PENN_TOKEN.findall(_MARKER.sub(" ", unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)))
     words = (token for token in tokens if token.isprintable() and not _PUNCTUATION.fullmatch(token))
     return [_BRACKET_NAMES.get(word) or word.lower() for word in words]
 

@@ -23,7 +23,7 @@ class Questions(NamedTuple):
 
 def questions_for(run: Run, chosen: Path | None) -> Questions:
     """Those of `chosen`, or of the run's own validation data. Of its training data, the held-out ones if any were."""
-    dataset = _own_dataset(run) if chosen is None else Dataset(chosen)
+    dataset = own_dataset(run) if chosen is None else Dataset(chosen)
     rows, identity = np.arange(len(dataset)), dataset.digest()
     training, validation = run.manifest["training_data"], run.manifest["validation_data"]
     if identity == training[0] and not validation:
@@ -39,7 +39,7 @@ def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
     return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary.answers)], run.device, dataset.format)
 
 
-def _own_dataset(run: Run) -> Dataset:
+def own_dataset(run: Run) -> Dataset:
     side = "validation" if run.manifest["validation_data"] else "training"
     dataset = Dataset((run.path.resolve() / run.manifest["datasets"][side][0]).resolve())
     if dataset.digest() != run.manifest[f"{side}_data"][0]:

@@ -22,6 +22,7 @@ from regionfeat.train.examples import BLIND_FEATURE_WIDTH
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.loop import Trainer
 from regionfeat.train.models import model_class
+from regionfeat.train.review import own_dataset
 from regionfeat.train.run import Run, require_suitable
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Recipe, Settings, read_config
@@ -72,6 +73,8 @@ def train_head(
     chosen = defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
     sources = [Dataset(path) for path in as_paths(datasets)]
     judges = [] if val is None else [Dataset(val)]
+    if origin:
+        judges = _unseen_judges(origin, sources, judges, chosen)
     _require_alike(sources, judges, chosen, origin)
     data = _read_data(sources, judges, as_paths(answers), chosen, origin)
     vocabulary, schedule = data.vocabulary, Schedule.for_data(chosen, len(data.training))
@@ -115,6 +118,22 @@ def _head_and_defaults(head: str | None, origin: Run | None, out: Path) -> tuple
     return own, origin.settings.overridden({**dict.fromkeys(Recipe._fields), "self_critical": True})
 
 
+def _unseen_judges(origin: Run, sources: list[Dataset], judges: list[Dataset], settings: Settings) -> list[Dataset]:
+    """Images held out now may be ones that `origin` has learnt, so its own validation data is the default."""
+    learnt = origin.manifest["training_data"]
+    if (judges or sources)[0].digest() not in learnt or (not judges and settings.holdout == 0):
+        return judges
+    if not judges and origin.manifest["validation_data"]:
+        try:
+            return [own_dataset(origin)]
+        except RegionfeatError as error:
+            raise RegionfeatError(f"{error}. That was the validation data of {origin.path}; pass --val") from error
+    as_before = (learnt[0], origin.settings.seed, origin.settings.holdout)
+    if judges or as_before != (sources[0].digest(), settings.seed, settings.holdout):
+        _log.warning("Warning: %s was trained on images that are now validated on; pass another --val", origin.path)
+    return judges
+
+
 def _read_data(
     sources: Sequence[Dataset], judges: Sequence[Dataset], answers: list[Path], settings: Settings, origin: Run | None
 ) -> TrainingData | CaptionData:
@@ -128,13 +147,15 @@ def _read_data(
 
 
 def _continued(origin: Run, settings: Settings) -> tuple[Any, Sizes]:
+    # Other regions would put images in other folds, whose attributes were learnt from their own captions.
+    fixed = ["blind", "fewest_uses", *(["attributes", "regions"] if hasattr(settings, "attributes") else [])]
+    if changed := [name for name in fixed if getattr(settings, name) != getattr(origin.settings, name)]:
+        raise SettingError(f"{changed[0]} cannot differ from that of {origin.path}")
     model = type(origin.model)(settings, origin.sizes)
     try:
         model.load_state_dict(origin.model.state_dict())
     except RuntimeError as error:
         raise SettingError(f"these settings give another network than that of {origin.path}; keep its own") from error
-    if settings.blind != origin.settings.blind or settings.uses_labels != origin.settings.uses_labels:
-        raise SettingError(f"{origin.path} was shown other inputs; keep its own blind and attributes")
     return model, origin.sizes
 
 

@@ -185,3 +185,7 @@ def test_cocos_published_captions_are_read_whole(real_data):
     path = real_data / "photos/captions_val2017.json"
     expected = [(str(row["image_id"]), row["caption"].strip()) for row in json.loads(path.read_text())["annotations"]]
     assert [(caption.image, caption.text) for caption in read_annotations([path]).questions] == expected
+
+
+def test_markers_from_other_preprocessing_are_not_words():
+    assert caption_tokens("<start> A cat <padding> sits . <END>") == ["a", "cat", "sits"]

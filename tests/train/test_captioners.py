@@ -27,7 +27,13 @@ every_variant = pytest.mark.parametrize(("name", "settings"), VARIANTS)
 
 def make_model(name, settings, seed=0):
     torch.manual_seed(seed)
-    narrow = {"width": 8, "dropout": 0, "feature_dropout": 0, **({} if "semantic" in name else {"attention_width": 4})}
+    narrow = {
+        "width": 8,
+        "most_words": 5,
+        "dropout": 0,
+        "feature_dropout": 0,
+        **({} if "semantic" in name else {"attention_width": 4}),
+    }
     model = CAPTIONERS[name](CAPTIONERS[name].defaults.overridden(narrow | settings), SIZES).double().eval()
     with torch.no_grad():
         for parameter in model.parameters():

@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
@@ -66,6 +68,22 @@ def test_every_captioner_learns_and_continues_self_critically(folder, floor, tmp
     assert cider(train(folder, tmp_path / "run", head, **settings), folder) > 3 * floor
     regionfeat.train_head(folder / "train", None, tmp_path / "more", init=tmp_path / "run", settings={"epochs": 1})
     assert cider(tmp_path / "more", folder) > 3 * floor
+    before, after = (load_file(tmp_path / name / "best.safetensors") for name in ("run", "more"))
+    assert not any(torch.equal(before[name], after[name]) for name in ("output.weight", "word_bias"))
+
+
+def test_a_continued_run_is_validated_on_images_that_were_never_learnt(cli, folder, run, tmp_path):
+    regionfeat.train_head(
+        folder / "train",
+        "topdown-caption",
+        tmp_path / "first",
+        val=folder / "test",
+        settings=SMALL | NARROW | {"epochs": 1},
+    )
+    again = ["train", folder / "train", "--epochs", 1, "--out", tmp_path / "more", "--overwrite", "--init"]
+    assert "judged on 60 images" in cli(*again, tmp_path / "first").stderr
+    assert "Warning" not in cli(*again, run).stderr
+    assert "now validated on" in cli(*again, run, "--seed", 1).stderr
 
 
 def test_self_critical_training_raises_cider(cli, folder, tmp_path):
@@ -121,6 +139,7 @@ def test_what_does_not_go_together_is_refused(cli, folder, run, colours, tmp_pat
         ([data], "name a head"),
         ([data, "--init", run, "--head", "show-attend-tell"], "its own head"),
         ([data, "--init", run, "--set", "width=8"], "another network"),
+        ([data, "--init", run, "--blind"], "blind cannot differ"),
         ([data, "--head", "topdown-caption", "--set", "self_critical=true"], "--init"),
     ]:
         assert message in cli("train", *arguments, "--out", out).stderr

@@ -54,9 +54,9 @@ class Captions(NamedTuple):
     image_of: Tensor  # (B,)
 
     @classmethod
-    def of(cls, batch: Batch) -> "Captions":
+    def of(cls, batch: Batch, most_words: int) -> "Captions":
         ended = functional.pad(batch.words, (0, 1)).scatter(1, batch.word_mask.sum(dim=1, keepdim=True), END)
-        return cls(ended, batch.image_of)
+        return cls(ended[:, :most_words], batch.image_of)
 
 
 class Reading(NamedTuple):
@@ -90,7 +90,7 @@ class Captioner(nn.Module, ABC, Generic[Context]):
 
     def __init__(self, settings: CaptionSettings, sizes: Sizes) -> None:
         super().__init__()
-        self.embedding = word_embedding(sizes)
+        self.embedding, self.most_words = word_embedding(sizes), settings.most_words
         self.dropout = nn.Dropout(settings.dropout)
         self.word_bias = nn.Parameter(torch.zeros(sizes.words))
 
@@ -117,7 +117,7 @@ class Captioner(nn.Module, ABC, Generic[Context]):
     def forward(self, batch: Batch) -> Tensor:
         """The loss of each of the batch's captions: (B,)."""
         context, state = self.encode(batch)
-        reading = self.read(context, state, Captions.of(batch))
+        reading = self.read(context, state, Captions.of(batch, self.most_words))
         log_likelihoods = reading.log_likelihoods()
         return self.penalty(context, reading, log_likelihoods) - log_likelihoods
 

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.progress import Progress
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, speakable
 from regionfeat.train.captioning.cider import CiderD
@@ -95,6 +96,7 @@ class CaptionData:
         captions = sample(
             model, context, state, batch.image_of.repeat_interleave(samples), self.settings.most_words, temperature
         )
+        torch.clear_autocast_cache()  # Its copies of the weights were made for sampling, and would take no gradient.
         spoken = [[words[word] for word in row if word != PADDING] for row in captions.words.tolist()]
         rewards = torch.from_numpy(self.reward.scores(spoken, rows.repeat(samples).tolist())).float().view(-1, samples)
         advantages = (rewards - rewards.mean(dim=1, keepdim=True)).flatten() * samples / (samples - 1)
@@ -118,7 +120,10 @@ class CaptionData:
         images, random = Examples(self.sources, rows, self.vocabulary, self.settings), np.random.default_rng(0)
         numbers = {word: number for number, word in enumerate(self.vocabulary.words)}
         batches = itertools.chain.from_iterable(images.shuffled(_LESSON_IMAGES, random) for _ in range(passes))
-        for chosen, batch in images.load(list(itertools.islice(batches, _MOST_LESSONS)), device):
-            said = (itertools.chain.from_iterable(references[row]) for row in sorted(chosen))  # as the batch's images
-            words = [torch.tensor([numbers.get(word, PADDING) for word in image], dtype=torch.long) for image in said]
-            yield batch, pad_sequence(words, batch_first=True).to(device)
+        planned = list(itertools.islice(batches, _MOST_LESSONS))
+        with Progress(len(planned), "steps of the attribute predictor") as progress:
+            for done, (chosen, batch) in enumerate(images.load(planned, device)):
+                said = (itertools.chain.from_iterable(references[row]) for row in sorted(chosen))  # the batch's order
+                words = [torch.tensor([numbers.get(word, PADDING) for word in one], dtype=torch.long) for one in said]
+                yield batch, pad_sequence(words, batch_first=True).to(device)
+                progress.update(done)
