@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import DamagedError
-from regionfeat.data.tables import read_table, table_of, write_table
+from regionfeat.data.tables import among, read_table, table_of, write_table
 
 SHARDS = "shards"
 _INDEX = "index.parquet"
@@ -76,7 +76,7 @@ def read_index(store: Path) -> pa.Table:
 
 def journaled(store: Path, failed_only: bool = False) -> dict[str, str | None]:
     """The images that have been stored or have failed since the journal was last folded, each with its error."""
-    tables = (table.filter(pc.field("error").is_valid()) if failed_only else table for table in _read_journal(store))
+    tables = (table.filter(table["error"].is_valid()) if failed_only else table for table in _read_journal(store))
     return {
         image_id: error
         for table in tables
@@ -116,9 +116,9 @@ def folding(store: Path) -> Iterator[None]:
 def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
     """Drop failed entries whose input is gone or mended. As for `fold_journal`, which must come first."""
     index = read_index(store)
-    failures = (Entry(**fields) for fields in index.filter(pc.field("error").is_valid()).to_pylist())
+    failures = (Entry(**fields) for fields in index.filter(index["error"].is_valid()).to_pylist())
     if stale := [entry.id for entry in failures if is_stale(entry)]:
-        write_table(store / _INDEX, index.filter(~pc.field("id").isin(stale)))
+        write_table(store / _INDEX, index.filter(pc.invert(among(index["id"], stale))))
 
 
 def _read_journal(store: Path) -> Iterator[pa.Table]:

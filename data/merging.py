@@ -20,6 +20,7 @@ from regionfeat.data.index import Entry, fold_journal, folding
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
 from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.tables import among
 from regionfeat.data.verification import lost_images
 
 _OUT = -1  # in place of an input's number, for what the output already holds
@@ -62,14 +63,14 @@ def merge_stores(
             _require_alike(existing, first.manifest, f"{first.path} does not go with {out}")
             fold_journal(out)
             held = Store(out)
-            intact = held.index.filter(~pc.field("id").isin(pa.array(sorted(lost_images(held)), pa.string())))
+            intact = held.index.filter(pc.invert(among(held.index["id"], lost_images(held))))
             chosen = _choose({_OUT: intact, **indexes})
         manifest = _manifest([source.manifest for source in sources] + [existing] * bool(existing))
         if not existing:
             STORE.clear(out)
         STORE.write_manifest(out, {**manifest, "finished": False})
         fold_journal(out)
-        wanted = chosen.filter(pc.field("store") != _OUT)
+        wanted = chosen.filter(pc.not_equal(chosen["store"], _OUT))
         with folding(out):
             _copy(wanted, sources, out, shard_size)
         STORE.write_manifest(out, {**manifest, "finished": _is_whole(sources, manifest["parts"])})

@@ -1,10 +1,11 @@
 """Parquet files that are written whole and checked when read."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
@@ -18,6 +19,11 @@ _MARK, _DIGITS = b"regionfeat-xxh3:", 16
 def table_of(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> pa.Table:
     """A table from tuples whose fields are in the schema's order."""
     return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+
+
+def among(column: pa.ChunkedArray, texts: Iterable[str]) -> pa.ChunkedArray:
+    """A mask. Filtering by an expression instead starts threads that can abort the program as it ends."""
+    return pc.is_in(column, pa.array(list(texts), pa.string()))
 
 
 def write_table(path: Path, table: pa.Table) -> None:
@@ -39,7 +45,9 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     digits, checksum = _checksum(content)
     if content[digits] != checksum:
         raise DamagedError(path, "fails its checksum")
-    return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+    # A copy that Arrow owns: one of its threads, letting go of Python's bytes as the program ends, would abort it.
+    (copy := pa.BufferOutputStream()).write(content)
+    return pq.ParquetFile(pa.BufferReader(copy.getvalue())).read(columns)
 
 
 def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow.compute as pc
-
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import read_json, write_json
@@ -15,6 +13,7 @@ from regionfeat.data.index import SHARDS
 from regionfeat.data.progress import Progress
 from regionfeat.data.shards import is_whole
 from regionfeat.data.store import Store
+from regionfeat.data.tables import among
 
 
 class Damage(NamedTuple):
@@ -50,7 +49,7 @@ def lost_images(store: Store) -> set[str]:
     for column in ("shard", "graph_shard"):
         names = store.index[column].drop_null().unique().to_pylist()
         if broken := [name for name in names if not is_whole(store.path / SHARDS / name)]:
-            lost.update(store.index.filter(pc.field(column).isin(broken))["id"].to_pylist())
+            lost.update(store.index.filter(among(store.index[column], broken))["id"].to_pylist())
     return lost | {image_id for image_id in _suspects(store) if image_id in store and _error(store, image_id)}
 
 
