@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from regionfeat.data.defaults import SHARD_SIZE
+from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.fingerprint import require_same
@@ -45,8 +45,7 @@ def merge_stores(
         shard_size: the most images in one shard.
         overwrite: empty `out` first.
     """
-    if shard_size < 1:
-        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    require_shard_size(shard_size)
     sources, out = [Store(path) for path in as_paths(stores)], Path(out)
     if not sources or out.resolve() in (source.path for source in sources):
         raise SettingError("give one or more stores, and an --out that is not among them")

@@ -43,6 +43,15 @@ def checksum_of(record: bytes | bytearray) -> int:
     return xxhash.xxh3_64_intdigest(record)
 
 
+@contextmanager
+def writing_lmdb(folder: Path) -> Iterator[None]:
+    """LMDB reports a full disk as a bare input/output error."""
+    try:
+        yield
+    except lmdb.Error as error:
+        raise RegionfeatError(f"cannot write to {folder} ({error}); is the disk full?") from error
+
+
 class ShardWriter:
     """Writes one shard under a temporary name."""
 
@@ -50,19 +59,12 @@ class ShardWriter:
         self._temporary = temporary_path(folder)
         self._slots = 0
         options: dict[str, Any] = {"subdir": False, "lock": False, "sync": False, "lib_version": 0}
-        with self._writing():
+        with writing_lmdb(self._temporary.parent):
             self._environment = lmdb.open(str(self._temporary), map_size=_LARGEST_SHARD, **options)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except lmdb.Error as error:
-            raise RegionfeatError(f"cannot write to {self._temporary.parent} ({error}); is the disk full?") from error
 
     def add(self, record: bytes | bytearray) -> tuple[int, int]:
         """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
-        with self._writing(), self._environment.begin(write=True) as transaction:
+        with writing_lmdb(self._temporary.parent), self._environment.begin(write=True) as transaction:
             transaction.put(self._slots.to_bytes(4, "big"), record, append=True)
         self._slots += 1
         return self._slots - 1, checksum_of(record)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.writing import Part, Writer
 from regionfeat.data.files import NewFiles, read_json, write_json
 from regionfeat.data.folders import RECEIPTS
@@ -36,5 +37,5 @@ def is_receipted(out: Path, part: int | str) -> bool:
 
 
 def _size(path: Path) -> int | None:
-    file = path / "data.mdb" if path.is_dir() else path
+    file = data_file(path)
     return file.stat().st_size if file.exists() else None

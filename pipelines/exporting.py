@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regionfeat.data.annotations.questions import UNITS
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.defaults import SHARD_SIZE
+from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.exchange.formats import WRITERS
 from regionfeat.data.exchange.origin import Origin
@@ -68,8 +69,7 @@ def export(
     """
     if format not in WRITERS:
         raise SettingError(f"format must be one of {', '.join(WRITERS)}, not {format!r}")
-    if shard_size < 1:
-        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    require_shard_size(shard_size)
     dataset = Dataset(source) if kind_name(Path(source)) == DATASET.name else None
     if dataset and (renumber or not WRITERS[format].takes_questions):
         raise SettingError("a dataset exports only to parquet or webdataset, and with its own ids")
@@ -104,7 +104,7 @@ def export(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
         EXPORT.write_manifest(out, {**manifest, "complete": True})
-    unit = "images" if dataset is None else "captions" if dataset.task == "captioning" else "questions"
+    unit = "images" if dataset is None else f"{UNITS[dataset.task]}s"
     return ExportReport(len(image_ids), unit, len(image_ids) - written)
 
 

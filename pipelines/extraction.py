@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regionfeat.data.defaults import SHARD_SIZE
-from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import Paths, as_paths
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
@@ -69,8 +69,7 @@ def extract_images(
         overwrite: empty the store first.
         settings: the arguments of `Extractor`.
     """
-    if shard_size < 1:
-        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    require_shard_size(shard_size)
     checked, scale = ExtractionSettings(**settings), Scale(workers, scheduler, beam_options)
     inputs, share = as_paths(images), None if part is None else Part.parse(part)
     found = find_images(inputs, root, share)

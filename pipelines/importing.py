@@ -10,9 +10,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regionfeat.data.defaults import SHARD_SIZE
-from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.formats import FeatureFile, find_feature_files
+from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.files import Paths, as_paths, digest
@@ -65,8 +66,7 @@ def import_features(
         shard_size: the most images in one shard.
         overwrite: empty the store first.
     """
-    if shard_size < 1:
-        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    require_shard_size(shard_size)
     found = list({file.path: file for path in as_paths(files) for file in find_feature_files(path)}.values())
     origin = _origin(found, source, None if labels is None else read_labels(Path(labels)))
     shape = _commonest_shape(found)
@@ -102,7 +102,7 @@ def _origin(files: list[FeatureFile], source: str | None, labels: Labels | None)
 def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
     """Each row, with its file as the index names it."""
     for file in files:
-        _, _, size, time = describe_file("", str(file.changing_file()))
+        _, _, size, time = describe_file("", str(data_file(file.path)))
         for row in file.rows():
             place = printable(f"{file.path.name}, {row.place}" if row.place else file.path.name)
             yield Entry(printable(row.id or place), printable(str(file.path)), size, time), row._replace(place=place)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
@@ -21,7 +20,7 @@ from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_scene_graph
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
-from regionfeat.data.tables import table_of
+from regionfeat.data.tables import among, table_of
 from regionfeat.data.text import caption_tokens, tokenise
 from regionfeat.graphs import settings
 from regionfeat.graphs.glove import read_glove
@@ -158,7 +157,7 @@ def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:
 
 
 def _graph_source(store: Store, image_ids: list[str]) -> str | None:
-    sources = store.index["graph_source"].filter(pc.is_in(store.index["id"], pa.array(image_ids)))
+    sources = store.index["graph_source"].filter(among(store.index["id"], image_ids))
     return "+".join(sorted(sources.drop_null().unique().to_pylist())) or None
 
 

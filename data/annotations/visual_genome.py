@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import Question, Split, plain_text
+from regionfeat.data.annotations.questions import WHOLE, Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 
@@ -13,7 +13,7 @@ _IMAGE_DATA = "image_data.json"
 
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
-    return [Split("all", (path,), partial(_read, path)) for path in files if has_key(glance(path), "qas")]
+    return [Split(WHOLE, (path,), partial(_read, path)) for path in files if has_key(glance(path), "qas")]
 
 
 def coco_numbers(files: Sequence[Path]) -> dict[str, int | None]:

@@ -55,10 +55,6 @@ class FeatureFile(NamedTuple):
         except Exception as error:  # Each library reports a damaged file in its own way.
             yield Row("", None, str(error) or type(error).__name__)
 
-    def changing_file(self) -> Path:
-        """The one whose size and time tell whether the features have changed."""
-        return self.path / "data.mdb" if self.path.is_dir() else self.path
-
     def name(self) -> str:
         """What the features are called, unless the user or an export says."""
         return self.path.parent.name if self.reader is npz.read else _PART_NUMBER.sub("", self.path.name)
@@ -99,7 +95,7 @@ def _walk(path: Path) -> Iterator[FeatureFile]:
     if not path.is_dir():
         if reader := _READERS.get(os.path.splitext(_PART_NUMBER.sub("", path.name))[1].lower()):
             yield FeatureFile(path, reader)
-    elif (path / "data.mdb").exists():
+    elif mmf.data_file(path).exists():
         yield FeatureFile(path, mmf.read)
     elif (kind := kind_name(path)) not in (None, EXPORT.name):
         raise RegionfeatError(f"{path} is already a regionfeat {kind}; name the feature files themselves")

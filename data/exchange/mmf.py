@@ -17,6 +17,7 @@ from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
 from regionfeat.data.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.shards import writing_lmdb
 from regionfeat.data.store import Store
 
 _KEYS = b"keys"
@@ -34,7 +35,8 @@ class MmfWriter(OneFileWriter):
         taken = set(names)
         for name in names:  # mmf first looks for the number after the last underscore.
             number = name.rpartition("_")[2]
-            if name.encode() == _KEYS or (number.isdecimal() and str(int(number)) in taken - {name}):
+            first_tried = str(int(number)) if number.isdecimal() else name
+            if name.encode() == _KEYS or (first_tried != name and first_tried in taken):
                 raise UnfitIdError(f"mmf would find another record when asked for {name}")
         return names
 
@@ -56,12 +58,9 @@ class MmfWriter(OneFileWriter):
 
 @contextmanager
 def _writing(folder: Path) -> Iterator[lmdb.Transaction]:
-    try:
-        options: dict[str, Any] = {"lock": False, "map_size": _LARGEST_DATABASE, "lib_version": 0}
-        with lmdb.open(str(folder), **options) as environment, environment.begin(write=True) as transaction:
-            yield transaction
-    except lmdb.Error as error:
-        raise RegionfeatError(f"cannot write to {folder} ({error}); is the disk full?") from error
+    options: dict[str, Any] = {"lock": False, "map_size": _LARGEST_DATABASE, "lib_version": 0}
+    with writing_lmdb(folder), lmdb.open(str(folder), **options) as opened, opened.begin(write=True) as transaction:
+        yield transaction
 
 
 def _record(name: str, regions: Regions) -> dict[str, Any]:
@@ -76,6 +75,11 @@ def _record(name: str, regions: Regions) -> dict[str, Any]:
         "bbox": regions.boxes,
         **optional_arrays(regions),
     }
+
+
+def data_file(path: Path) -> Path:
+    """The file itself or, for an LMDB that is a folder, the one that holds its data."""
+    return path / "data.mdb" if path.is_dir() else path
 
 
 def read(path: Path) -> Iterator[Row]:
@@ -98,7 +102,7 @@ def _require_sound(path: Path) -> None:
     if not problems:
         with _opened(path) as environment:
             size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-        problems = ["its end is missing"] * ((path / "data.mdb" if path.is_dir() else path).stat().st_size < size)
+        problems = ["its end is missing"] * (data_file(path).stat().st_size < size)
     if problems:
         raise RegionfeatError(f"it is cut short or damaged ({problems[0]}); download it again")
 

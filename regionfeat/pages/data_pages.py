@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.store import Store
+from regionfeat.data.tables import among
 from regionfeat.pages.cards import Row, image_card, question_card
 from regionfeat.pages.choosing import choose_images
 from regionfeat.pages.photos import Album
@@ -68,6 +69,6 @@ def origin(manifest: Mapping[str, Any]) -> dict[str, object]:
 
 def rows_by_image(table: pa.Table, image_ids: Sequence[str]) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {image_id: [] for image_id in image_ids}
-    for row in table.filter(pc.is_in(table["image"], pa.array(image_ids, pa.string()))).to_pylist():
+    for row in table.filter(among(table["image"], image_ids)).to_pylist():
         rows[row["image"]].append(row)
     return rows

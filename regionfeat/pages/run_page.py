@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.run import best_epoch, has_finished, read_metrics
+from regionfeat.data.tables import among
 from regionfeat.pages.caption_review import review_captions
 from regionfeat.pages.cards import AnswerCard, answer_card
 from regionfeat.pages.choosing import named_images
@@ -90,7 +90,7 @@ def _review(run: Run, questions: Questions, album: Album, settings: PageSettings
 
 def _by_id(dataset: Dataset, table: pa.Table, settings: PageSettings) -> dict[str, list[int]]:
     named = named_images(table["image"].unique().to_pylist(), settings.ids, dataset.path)
-    return {"Answers": np.flatnonzero(pc.is_in(table["image"], pa.array(named)).to_numpy()).tolist()}
+    return {"Answers": np.flatnonzero(among(table["image"], named).to_numpy()).tolist()}
 
 
 def _right_and_wrong(right: list[int], wrong: list[int], settings: PageSettings) -> dict[str, list[int]]:
