@@ -132,6 +132,8 @@ def _clear(out: Path, manifest: dict[str, Any]) -> None:
     EXPORT.write_manifest(out, {**manifest, "complete": False})
     for receipt in (out / RECEIPTS).glob("*"):
         for name in read_json(receipt):
+            if out.resolve() not in (out / name).resolve().parents:
+                continue  # The folder may have come from someone else.
             remove(out / name)
             with suppress(OSError):  # Its folder goes too, once it is empty. `out` never is.
                 (out / name).parent.rmdir()

@@ -226,3 +226,11 @@ def test_another_export_is_refused_until_overwritten(cli, store, out):
     assert cli("export", store, "--format", "parquet", "--out", out, "--overwrite").exit_code == 0
     assert sorted(visible_files(out)) == ["notes.npz", "part-00000.parquet"]
     assert "is a store, not an export" in cli("export", store, "--format", "tsv", "--out", store, "--overwrite").stderr
+
+
+def test_overwriting_deletes_nothing_outside_the_folder(store, out, tmp_path):
+    regionfeat.export(store, "npz", out)
+    (mine := tmp_path / "mine.txt").touch()
+    (out / ".parts/0").write_text(json.dumps({"../mine.txt": 0, str(mine): 0}))
+    regionfeat.export(store, "npz", out, overwrite=True)
+    assert mine.exists()
