@@ -55,10 +55,10 @@ class Kind(NamedTuple):
         created = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder):
-            for leftover in list(folder.rglob(f"*{TEMPORARY_SUFFIX}")):
-                remove(leftover)
+            _sweep(folder)
             try:
                 yield self.read_manifest(folder) if kind_name(folder) else None
+                _sweep(folder)  # A job outlives a killed worker, and no later job may come.
             finally:
                 if created and not kind_name(folder):  # refused before it began
                     shutil.rmtree(folder)
@@ -91,6 +91,11 @@ def _a(name: str) -> str:
 
 def _is_scratch(path: Path) -> bool:
     return path.name == _LOCK or path.suffix == TEMPORARY_SUFFIX
+
+
+def _sweep(folder: Path) -> None:
+    for leftover in list(folder.rglob(f"*{TEMPORARY_SUFFIX}")):
+        remove(leftover)
 
 
 @contextmanager
