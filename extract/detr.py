@@ -30,7 +30,7 @@ def _block_layers(stage: int, index: int) -> BlockLayers:
     return BlockLayers(*(Layer(f"{block}.{convolution}", f"{block}.{norm}") for convolution, norm in names))
 
 
-_RESNET = Layout((3, 4, 6, 3), Layer(f"{_BACKBONE}.conv1", f"{_BACKBONE}.bn1"), _block_layers, caffe=False)
+_RESNET = Layout((3, 4, 6, 3), Layer(f"{_BACKBONE}.conv1", f"{_BACKBONE}.bn1"), _block_layers)
 
 
 class Detr:

@@ -84,12 +84,14 @@ class RegionModel:
         if weights.family == DETR:
             state = load_checkpoint(weights.checkpoint, detr.checkpoint_shapes(weights.labels), self.device)
             return detr.Detr(state, settings.size, self.device)
-        state = load_checkpoint(weights.checkpoint, visual_genome.checkpoint_shapes(weights.labels), self.device)
+        state = load_checkpoint(
+            weights.checkpoint, visual_genome.checkpoint_shapes(weights.labels, weights.architecture), self.device
+        )
         return visual_genome.VisualGenomeDetector(self._engine(state), self.recipe.rule, settings.size, self.device)
 
     def _engine(self, state: visual_genome.State) -> visual_genome.Engine:
         if self.recipe.settings.engine == "tuned":
-            return TunedEngine(state, self.precision)
+            return TunedEngine(state, self.precision, self.recipe.weights.architecture)
         try:
             from regionfeat.extract.detectron2_engine import Detectron2Engine
         except ImportError as error:
@@ -97,7 +99,7 @@ class RegionModel:
                 f"the detectron2 engine cannot be loaded ({error}). "
                 "Install it with `conda install -c conda-forge detectron2`, or leave out --engine"
             ) from error
-        return Detectron2Engine(state, self.recipe.weights.labels, self.device)
+        return Detectron2Engine(state, self.recipe.weights.labels, self.recipe.weights.architecture, self.device)
 
 
 @contextmanager

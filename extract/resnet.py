@@ -41,7 +41,8 @@ class Layout(NamedTuple):
     depths: tuple[int, ...]
     stem: Layer
     block: Callable[[int, int], BlockLayers]
-    caffe: bool  # strides on the first 1x1 rather than the 3x3, and a stem pool that rounds up rather than pads
+    stride_in_1x1: bool = False  # rather than in the 3x3
+    caffe_pool: bool = False  # The stem's pool rounds up, rather than pads.
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -92,7 +93,7 @@ class Trunk:
         def convolution(layer: Layer, stride: int = 1, relu: bool = True) -> Convolution:
             return Convolution(*layer.folded(state), stride=stride, relu=relu)
 
-        self.caffe = layout.caffe
+        self.caffe = layout.caffe_pool
         self.stem = convolution(layout.stem, stride=2)
         self.blocks = []
         for stage in range(stages):
@@ -100,8 +101,8 @@ class Trunk:
                 layers, stride = layout.block(stage, index), 2 if stage > 0 and index == 0 else 1
                 self.blocks.append(
                     Bottleneck(
-                        convolution(layers.reduce, stride if self.caffe else 1),
-                        convolution(layers.spatial, 1 if self.caffe else stride),
+                        convolution(layers.reduce, stride if layout.stride_in_1x1 else 1),
+                        convolution(layers.spatial, 1 if layout.stride_in_1x1 else stride),
                         convolution(layers.expand),
                         convolution(layers.shortcut, stride, relu=False) if index == 0 else None,
                     )

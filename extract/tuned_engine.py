@@ -10,6 +10,7 @@ from torchvision.ops import nms
 
 from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract import visual_genome as vg
+from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.convolution import Convolution
 from regionfeat.extract.precision import Precision, rounding_agrees
 from regionfeat.extract.res5 import Res5
@@ -24,8 +25,8 @@ _log = logging.getLogger(__name__)
 class TunedEngine:
     """Runs on the device that holds `state`. Only res5 is ever rounded: rounding earlier changes the proposals."""
 
-    def __init__(self, state: vg.State, precision: Precision) -> None:
-        self.trunk = Trunk(state, vg.RESNET, stages=vg.RES5_STAGE)
+    def __init__(self, state: vg.State, precision: Precision, architecture: Architecture = PUBLISHED) -> None:
+        self.trunk = Trunk(state, vg.resnet_layout(architecture), stages=vg.RES5_STAGE)
         self.proposer = Proposer(state)
         # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
         self.res5 = Res5(state, precision.dtype, fourier=state[vg.ANCHORS].is_cpu)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from regionfeat.data.regions import Labels
+from regionfeat.extract.architecture import PUBLISHED, STAGE_DEPTHS, Architecture
 from regionfeat.extract.checkpoints import Shapes, biased
 from regionfeat.extract.detector import Candidates, resized_shape
 from regionfeat.extract.resnet import BlockLayers, Layer, Layout
@@ -46,7 +47,12 @@ def _block_layers(stage: int, index: int) -> BlockLayers:
     return BlockLayers(*(_layer(f"{owner}.{index}.{name}") for name in ("conv1", "conv2", "conv3", "shortcut")))
 
 
-RESNET = Layout((3, 4, 23, 3), _layer("backbone.stem.conv1"), _block_layers, caffe=True)
+def resnet_layout(architecture: Architecture) -> Layout:
+    depths, stem = STAGE_DEPTHS[architecture.depth], _layer("backbone.stem.conv1")
+    return Layout(depths, stem, _block_layers, architecture.stride_in_1x1, caffe_pool=True)
+
+
+RESNET = resnet_layout(PUBLISHED)  # Every architecture has this one's res5.
 RES5_STAGE = 3
 
 
@@ -89,6 +95,7 @@ class VisualGenomeDetector:
 
         output = self.engine(rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1), contenders)
         objects, attributes = _probabilities(output.object_logits), _probabilities(output.attribute_logits)
+        attributes = attributes if attributes.shape[1] else None
         return Candidates(in_original(output.proposals), output.features, objects, attributes)
 
 
@@ -96,9 +103,9 @@ def _probabilities(logits: Tensor) -> Tensor:
     return logits.softmax(dim=1)[:, :-1]
 
 
-def checkpoint_shapes(labels: Labels) -> Shapes:
+def checkpoint_shapes(labels: Labels, architecture: Architecture = PUBLISHED) -> Shapes:
     """Every tensor of a checkpoint in the hub's layout."""
-    shapes = RESNET.shapes()
+    shapes = resnet_layout(architecture).shapes()
     shapes[ANCHORS] = (ANCHOR_COUNT, 4)
     objects, attributes = len(labels.objects), len(labels.attributes)
     shapes |= biased(f"{RPN}.conv", RPN_WIDTH, 1024, 3, 3)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.files import read_json, read_text, replacing
 from regionfeat.data.regions import Labels
+from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS
 
 
@@ -46,12 +47,13 @@ class Weights:
     family: Family
     checkpoint: Path
     labels: Labels
-    label_files: tuple[Path, ...]
+    side_files: tuple[Path, ...]
+    architecture: Architecture = PUBLISHED  # of a Visual Genome network
 
     def files(self) -> dict[str, Path]:
         """Each under the name that it needs in a folder of weights."""
         name = _CHECKPOINT_NAMES[self.checkpoint.suffix != ".safetensors"]
-        return {name: self.checkpoint, **{path.name: path for path in self.label_files}}
+        return {name: self.checkpoint, **{path.name: path for path in self.side_files}}
 
 
 def find_weights(name_or_path: str) -> Weights:
@@ -75,7 +77,9 @@ def find_weights(name_or_path: str) -> Weights:
     if config.exists() and read_json(config).get("model_type") == "detr":
         return Weights(source, DETR, checkpoint, _detr_labels(config), (config,))
     lists = tuple(_vocabulary_file(checkpoint.parent, name) for name in _VOCABULARY_SHA256)
-    return Weights(source, VISUAL_GENOME, checkpoint, Labels(*map(_read_vocabulary, lists)), lists)
+    if architecture := Architecture.read(config):
+        return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), (*lists, config), architecture)
+    return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists)
 
 
 def read_labels(folder: Path) -> Labels:
@@ -83,7 +87,14 @@ def read_labels(folder: Path) -> Labels:
     objects, attributes = (folder / name for name in _VOCABULARY_SHA256)
     if not objects.is_file():
         raise RegionfeatError(f"{folder} is not a folder that holds {objects.name}")
-    return Labels(_read_vocabulary(objects), _read_vocabulary(attributes) if attributes.exists() else ())
+    return _labels(objects, attributes)
+
+
+def _labels(objects: Path, attributes: Path) -> Labels:
+    labels = Labels(_read_vocabulary(objects), _read_vocabulary(attributes) if attributes.exists() else ())
+    if not labels.objects:
+        raise RegionfeatError(f"{objects} is empty; it should have a label on each line")
+    return labels
 
 
 def _checkpoint_in(path: Path) -> Path:
@@ -142,6 +153,4 @@ def _vocabulary_file(folder: Path, name: str) -> Path:
 def _read_vocabulary(path: Path) -> tuple[str, ...]:
     """One class a line, named by the first of its comma-separated synonyms. Our ids never count the background."""
     names = [line.split(",")[0].strip() for line in read_text(path).splitlines() if line.strip()]
-    if not names:
-        raise RegionfeatError(f"{path} is empty; it should have a label on each line")
-    return tuple(names[names[0].lower() in ("__background__", "__no_attribute__") :])
+    return tuple(name for name in names if name.lower() not in ("__background__", "__no_attribute__"))
