@@ -1,7 +1,7 @@
 """Runs the network's definition for inference."""
 
 import torch
-from detectron2.structures import ImageList
+from detectron2.structures import Boxes, ImageList
 from torch import Tensor
 
 from regionfeat.data.regions import Labels
@@ -20,13 +20,22 @@ class Detectron2Engine:
         model.get_buffer(vg.ANCHORS).copy_(state[vg.ANCHORS])
         self.model = model.to(device).eval()
 
-    def __call__(self, pixels: Tensor, contenders: vg.Contenders) -> vg.NetworkOutput:
-        pixels = pixels.contiguous()  # the memory layout that detectron2's own loaders give
-        maps = self.model.backbone(pixels)
-        instances, _ = self.model.proposal_generator(ImageList(pixels, [(pixels.shape[2], pixels.shape[3])]), maps)
-        proposals = instances[0].proposal_boxes
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        return self.model.backbone(pixels.contiguous())["res4"]  # the memory layout that detectron2's loaders give
+
+    def propose(self, feature_map: Tensor, height: int, width: int) -> Tensor:
+        sizes = ImageList(feature_map, [(height, width)])  # Its tensor is not read.
+        instances, _ = self.model.proposal_generator(sizes, {"res4": feature_map})
+        return instances[0].proposal_boxes.tensor
+
+    def pool(self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None) -> Tensor:
         heads = self.model.roi_heads
-        features = heads.res5(heads.pooler([maps["res4"]], [proposals])).mean(dim=(2, 3))
-        object_logits = heads.box_predictor.cls_score(features)
-        attribute_logits = heads.box_predictor.attribute_logits(features, object_logits.argmax(dim=1))
-        return vg.NetworkOutput(proposals.tensor, features, object_logits, attribute_logits)
+        return heads.res5(heads.pooler([feature_map], [Boxes(boxes)])).mean(dim=(2, 3))
+
+    def dense(self, feature_map: Tensor) -> Tensor:
+        return self.model.roi_heads.res5(feature_map)[:, :, ::2, ::2]
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        predictor = self.model.roi_heads.box_predictor
+        object_logits = predictor.cls_score(features)
+        return object_logits, predictor.attribute_logits(features, object_logits.argmax(dim=1))

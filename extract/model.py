@@ -9,17 +9,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
 from regionfeat.data.regions import Regions
 from regionfeat.extract import detr, visual_genome
+from regionfeat.extract.architecture import PUBLISHED
 from regionfeat.extract.checkpoints import load_checkpoint
-from regionfeat.extract.detector import Detector
+from regionfeat.extract.detector import Candidates, Detector
+from regionfeat.extract.grid import GridDetector
 from regionfeat.extract.precision import EXACT, fastest_precision, settled_precision
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.res5 import SHRINKAGE
 from regionfeat.extract.selection import select_regions
 from regionfeat.extract.tuned_engine import TunedEngine
-from regionfeat.extract.weights import DETR
+from regionfeat.extract.weights import DETR, IMAGENET
 
 _SHRINKAGES = (1, 4, 16, 64)
 
@@ -35,19 +37,18 @@ class RegionModel:
             else:
                 self.precision = settled_precision(precision, device) if precision else fastest_precision(device)
             try:
-                self.detector = self._load()
+                self.detector, self.feature_width = self._load()
             except torch.OutOfMemoryError as error:
                 raise RegionfeatError(
                     f"{device} has too little free memory for the model; try another --device"
                 ) from error
-        self.feature_width = detr.FEATURE_WIDTH if recipe.weights.family == DETR else visual_genome.FEATURE_WIDTH
 
-    def __call__(self, image_id: str, image: Tensor) -> Regions:
-        """`image` is RGB uint8, (height, width, 3). The result has no scene graph."""
+    def __call__(self, image_id: str, image: Tensor, boxes: Tensor | None = None) -> Regions:
+        """`image` is RGB uint8, (height, width, 3), and any `boxes` lie within it. The result has no scene graph."""
         for shrinkage in _SHRINKAGES:
             token = SHRINKAGE.set(shrinkage)
             try:
-                return self._regions(image_id, image)
+                return self._regions(image_id, image, boxes)
             except torch.OutOfMemoryError:
                 pass  # Its traceback holds the tensors, so the cache is emptied outside.
             finally:
@@ -55,10 +56,9 @@ class RegionModel:
             torch.cuda.empty_cache()
         raise UnreadableImageError("the GPU ran out of memory, even in the smallest pieces; free some, and run again")
 
-    def _regions(self, image_id: str, image: Tensor) -> Regions:
+    def _regions(self, image_id: str, image: Tensor, boxes: Tensor | None) -> Regions:
         with _plain_inference(self.device):
-            candidates = self.detector(image)
-            rows, scores = select_regions(candidates.boxes, candidates.object_probabilities, self.recipe.rule)
+            candidates, rows, scores = self._select(image, boxes)
             features = candidates.features[rows].to(getattr(torch, self.recipe.settings.dtype))
             if not features.isfinite().all():
                 raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
@@ -79,19 +79,39 @@ class RegionModel:
             labels=self.recipe.weights.labels,
         )
 
-    def _load(self) -> Detector:
-        weights, settings = self.recipe.weights, self.recipe.settings
+    def _select(self, image: Tensor, boxes: Tensor | None) -> tuple[Candidates, Tensor | slice, Tensor]:
+        """The candidates, the rows to keep, and their scores."""
+        if boxes is None:
+            candidates = self.detector(image)
+            if not self.recipe.settings.grid:
+                return candidates, *select_regions(candidates.boxes, candidates.object_probabilities, self.recipe.rule)
+        elif isinstance(self.detector, visual_genome.VisualGenomeDetector):
+            candidates = self.detector.describe(image, boxes)
+        else:
+            raise SettingError("boxes can be given only to the Visual Genome network, and not with a grid")
+        return candidates, slice(None), candidates.object_probabilities.amax(dim=1)
+
+    def _load(self) -> tuple[Detector, int]:
+        """The detector, and its features' width."""
+        weights, size, grid = self.recipe.weights, self.recipe.size, self.recipe.settings.grid
         if weights.family == DETR:
             state = load_checkpoint(weights.checkpoint, detr.checkpoint_shapes(weights.labels), self.device)
-            return detr.Detr(state, settings.size, self.device)
-        state = load_checkpoint(
-            weights.checkpoint, visual_genome.checkpoint_shapes(weights.labels, weights.architecture), self.device
-        )
-        return visual_genome.VisualGenomeDetector(self._engine(state), self.recipe.rule, settings.size, self.device)
+            return detr.Detr(state, size, self.device), detr.FEATURE_WIDTH
+        if weights.family == IMAGENET and grid:
+            from regionfeat.extract.imagenet import ImageNetResNet
 
-    def _engine(self, state: visual_genome.State) -> visual_genome.Engine:
-        if self.recipe.settings.engine == "tuned":
-            return TunedEngine(state, self.precision, self.recipe.weights.architecture)
+            network = ImageNetResNet(weights.checkpoint, weights.side_files[0], size, self.device)
+            return GridDetector(network, grid), network.feature_width
+        detector = visual_genome.VisualGenomeDetector(self._engine(), self.recipe.rule, size, self.device)
+        return GridDetector(detector, grid) if grid else detector, visual_genome.FEATURE_WIDTH
+
+    def _engine(self) -> visual_genome.Engine:
+        weights, settings = self.recipe.weights, self.recipe.settings
+        architecture = weights.architecture or PUBLISHED
+        shapes = visual_genome.checkpoint_shapes(weights.labels, architecture)
+        state = load_checkpoint(weights.checkpoint, shapes, self.device)
+        if settings.engine == "tuned":
+            return TunedEngine(state, self.precision, architecture, dense=bool(settings.grid))
         try:
             from regionfeat.extract.detectron2_engine import Detectron2Engine
         except ImportError as error:
@@ -99,7 +119,7 @@ class RegionModel:
                 f"the detectron2 engine cannot be loaded ({error}). "
                 "Install it with `conda install -c conda-forge detectron2`, or leave out --engine"
             ) from error
-        return Detectron2Engine(state, self.recipe.weights.labels, self.recipe.weights.architecture, self.device)
+        return Detectron2Engine(state, weights.labels, architecture, self.device)
 
 
 @contextmanager

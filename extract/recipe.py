@@ -7,7 +7,9 @@ from regionfeat.data.errors import SettingError
 from regionfeat.data.files import digest, file_digest
 from regionfeat.data.fingerprint import Fingerprint
 from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
-from regionfeat.extract.weights import VISUAL_GENOME, Weights, find_weights
+from regionfeat.extract.weights import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
+
+GIVEN_BOXES = "given boxes"
 
 
 @dataclass(frozen=True)
@@ -23,29 +25,45 @@ class Recipe:
         weights = find_weights(os.fspath(settings.weights))
         family = weights.family
         rule = SelectionRule(*settings.region_limits(), nms_iou=family.nms_iou)
-        if rule.fewest > family.candidates:
+        if family == IMAGENET and not settings.grid:
+            raise SettingError(f"{settings.weights} is a classifier, which finds no regions; add --grid 7")
+        if family == DETR and (settings.grid or settings.given_boxes):
+            raise SettingError("DETR's regions are its own queries; --grid and --boxes need other --weights")
+        if not settings.grid and rule.fewest > family.candidates:
             raise SettingError(f"this detector proposes {family.candidates} regions, so it cannot give {rule.fewest}")
         if settings.engine == "detectron2" and family != VISUAL_GENOME:
             raise SettingError("the detectron2 engine runs only the Visual Genome network; leave out --engine")
         return cls(settings, weights, rule)
 
     @property
+    def size(self) -> int:
+        return self.settings.size or (self.weights.architecture or self.weights.family).size
+
+    @property
     def takes_shortcuts(self) -> bool:
         """Whether anything may be rounded or screened."""
         tuned = self.settings.engine == "tuned" and self.weights.family == VISUAL_GENOME
-        return tuned and self.settings.precision == "auto"
+        return tuned and self.settings.precision == "auto" and not self.settings.grid
 
     def fingerprint(self) -> Fingerprint:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
-        rule = self.rule
+        architecture = self.weights.architecture
         return {
             "detector": self.weights.family.name,
             "weights_sha256": file_digest(self.weights.checkpoint),
+            **({"stride_in_1x1": architecture.stride_in_1x1} if architecture else {}),  # No shape shows it.
             "labels": digest(self.weights.labels),
             "preprocessing": self.weights.family.preprocessing,
-            "size": self.settings.size,
-            "longest_side": longest_side(self.settings.size),
-            "regions": f"{rule.fewest}-{rule.most}" if rule.fewest < rule.most else str(rule.most),
-            "confidence": rule.threshold,
-            "nms_iou": rule.nms_iou,
+            "size": self.size,
+            "longest_side": longest_side(self.size),
+            **self._selection(),
         }
+
+    def _selection(self) -> Fingerprint:
+        if side := self.settings.grid:
+            return {"regions": f"a grid of {side}x{side}", "grid": side}
+        if self.settings.given_boxes:
+            return {"regions": GIVEN_BOXES}
+        rule = self.rule
+        regions = f"{rule.fewest}-{rule.most}" if rule.fewest < rule.most else str(rule.most)
+        return {"regions": regions, "confidence": rule.threshold, "nms_iou": rule.nms_iou}

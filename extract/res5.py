@@ -68,6 +68,11 @@ class Res5:
                 )
             )
 
+    def run(self, grids: Tensor) -> Tensor:
+        for block in self.blocks:
+            grids = block(grids)
+        return grids
+
     def crop(self, feature_map: Tensor, boxes: Tensor) -> Crops:
         """Pool (1, 1024, H, W) over (R, 4), and run the first block's 1x1 steps once per distinct window."""
         cells = feature_map[0].permute(1, 2, 0).to(self.dtype)

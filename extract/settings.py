@@ -9,11 +9,14 @@ from regionfeat.data.errors import SettingError
 
 VISUAL_GENOME_WEIGHTS = "unc-nlp/frcnn-vg-finetuned"
 DETR_WEIGHTS = "facebook/detr-resnet-50"
+IMAGENET_WEIGHTS = "timm/resnet50.a1_in1k"
 
 ENGINES = ("tuned", "detectron2")
 PRECISIONS = ("auto", "fp32")
 FEATURE_DTYPES = ("float16", "float32")
 SIZES = range(32, 2001)
+GRID_SIDES = range(1, 65)
+DEFAULT_REGIONS = "36-100"
 
 
 class SelectionRule(NamedTuple):
@@ -30,16 +33,22 @@ class ExtractionSettings:
     """The arguments of `Extractor`, checked."""
 
     weights: str | os.PathLike[str] = VISUAL_GENOME_WEIGHTS
-    regions: int | str = "36-100"
-    size: int = 600
+    regions: int | str = DEFAULT_REGIONS
+    size: int | None = None
     engine: str = "tuned"
     precision: str = "auto"
     dtype: str = "float16"
     device: str | None = None
+    grid: int | None = None
+    given_boxes: bool = False
 
     def __post_init__(self) -> None:
         self.region_limits()
-        if self.size not in SIZES:
+        if self.grid is not None and self.grid not in GRID_SIDES:
+            raise SettingError(f"grid is the cells along a side, from 1 to {GRID_SIDES[-1]}, not {self.grid!r}")
+        if (self.regions != DEFAULT_REGIONS) + (self.grid is not None) + self.given_boxes > 1:
+            raise SettingError("give only one of --regions, --grid and --boxes")
+        if self.size is not None and self.size not in SIZES:
             raise SettingError(f"size is the short side in pixels, from {SIZES[0]} to {SIZES[-1]}, not {self.size!r}")
         for name, choices in (("engine", ENGINES), ("precision", PRECISIONS), ("dtype", FEATURE_DTYPES)):
             if getattr(self, name) not in choices:

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import nms
 
-from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract import visual_genome as vg
 from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.convolution import Convolution
@@ -23,35 +22,37 @@ _log = logging.getLogger(__name__)
 
 
 class TunedEngine:
-    """Runs on the device that holds `state`. Only res5 is ever rounded: rounding earlier changes the proposals."""
+    """Runs on the device that holds `state`. Only res5 is ever rounded: rounding earlier changes the proposals.
 
-    def __init__(self, state: vg.State, precision: Precision, architecture: Architecture = PUBLISHED) -> None:
-        self.trunk = Trunk(state, vg.resnet_layout(architecture), stages=vg.RES5_STAGE)
-        self.proposer = Proposer(state)
+    Only one that is made `dense` can give grids.
+    """
+
+    def __init__(
+        self, state: vg.State, precision: Precision, architecture: Architecture = PUBLISHED, dense: bool = False
+    ) -> None:
+        self.feature_map = Trunk(state, vg.resnet_layout(architecture), stages=vg.RES5_STAGE)
+        self.propose = Proposer(state)
         # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
-        self.res5 = Res5(state, precision.dtype, fourier=state[vg.ANCHORS].is_cpu)
+        self.res5 = Res5(state, precision.dtype, fourier=state[vg.ANCHORS].is_cpu and not dense)
         self.precise_res5 = None if precision.dtype == torch.float32 else Res5(state, torch.float32, fourier=False)
         self.screened = precision.screened
         self.predictor = {name: tensor for name, tensor in state.items() if name.startswith(vg.PREDICTOR)}
         self.recomputed = 0  # images on which half precision failed its check
 
-    def __call__(self, pixels: Tensor, contenders: vg.Contenders) -> vg.NetworkOutput:
-        feature_map = self.trunk(pixels)
-        proposals = self.proposer(feature_map, pixels.shape[2], pixels.shape[3])
-        if not len(proposals):
-            raise UnreadableImageError("the detector proposed no regions")
-        features = self._features(feature_map, proposals, contenders)
+    def dense(self, feature_map: Tensor) -> Tensor:
+        return self.res5.run(feature_map[:, :, ::2, ::2].contiguous(memory_format=torch.channels_last))
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
         object_logits = self._linear("cls_score", features)
         embeddings = self.predictor[f"{vg.PREDICTOR}.cls_embedding.weight"][object_logits.argmax(dim=1)]
         hidden = self._linear("fc_attr", torch.cat([features, embeddings], dim=1)).relu_()
-        return vg.NetworkOutput(proposals, features, object_logits, self._linear("attr_score", hidden))
+        return object_logits, self._linear("attr_score", hidden)
 
-    def _features(self, feature_map: Tensor, proposals: Tensor, contenders: vg.Contenders) -> Tensor:
+    def pool(self, feature_map: Tensor, proposals: Tensor, contenders: vg.Contenders | None) -> Tensor:
         crops = self.res5.crop(feature_map, proposals)
         whole: Tensor | slice = slice(None)
-        if self.screened:
-            classify = partial(self._linear, "cls_score")
-            features, whole = screened_features(crops, classify, partial(contenders, proposals))
+        if self.screened and contenders:
+            features, whole = screened_features(crops, partial(self._linear, "cls_score"), contenders)
         else:
             features = crops.features()
         precise = self.precise_res5

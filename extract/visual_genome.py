@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from regionfeat.data.errors import UnreadableImageError
 from regionfeat.data.regions import Labels
 from regionfeat.extract.architecture import PUBLISHED, STAGE_DEPTHS, Architecture
 from regionfeat.extract.checkpoints import Shapes, biased
 from regionfeat.extract.detector import Candidates, resized_shape
 from regionfeat.extract.resnet import BlockLayers, Layer, Layout
+from regionfeat.extract.scaling import Scaling
 from regionfeat.extract.selection import find_contenders
 from regionfeat.extract.settings import SelectionRule
 
@@ -34,8 +36,8 @@ RPN = "proposal_generator.rpn_head"
 PREDICTOR = "roi_heads.box_predictor"
 
 State = Mapping[str, Tensor]
-# From proposals, their object logits and a margin of error, to a mask of those that selection could keep.
-Contenders = Callable[[Tensor, Tensor, float], Tensor]
+# From the proposals' object logits and a margin of error, to a mask of those that selection could keep.
+Contenders = Callable[[Tensor, float], Tensor]
 
 
 def _layer(name: str) -> Layer:
@@ -56,20 +58,23 @@ RESNET = resnet_layout(PUBLISHED)  # Every architecture has this one's res5.
 RES5_STAGE = 3
 
 
-class NetworkOutput(NamedTuple):
-    """One row per proposal. The last column of each set of logits is "background" or "no attribute"."""
-
-    proposals: Tensor  # (R, 4), in the resized image's pixels
-    features: Tensor  # (R, 2048)
-    object_logits: Tensor  # (R, objects + 1)
-    attribute_logits: Tensor  # (R, attributes + 1)
-
-
 class Engine(Protocol):
-    """One implementation of the network."""
+    """One implementation of the network. Boxes are in the resized image's pixels."""
 
-    def __call__(self, pixels: Tensor, contenders: Contenders) -> NetworkOutput:
-        """Run on resized, mean-subtracted BGR pixels: (1, 3, H, W). Rows that are not contenders may be estimates."""
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        """Resized, mean-subtracted BGR pixels, (1, 3, H, W), to res4's output."""
+
+    def propose(self, feature_map: Tensor, height: int, width: int) -> Tensor:
+        """At most 300 boxes, (R, 4), in descending objectness, clipped to the image."""
+
+    def pool(self, feature_map: Tensor, boxes: Tensor, contenders: Contenders | None) -> Tensor:
+        """Each box's feature, (R, 2048). Rows that are not contenders may be estimates."""
+
+    def dense(self, feature_map: Tensor) -> Tensor:
+        """res5 over the whole map, at every second row and column: (1, 2048, H / 2, W / 2)."""
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Object and attribute logits. Their last columns are "background" and "no attribute"."""
 
 
 class VisualGenomeDetector:
@@ -80,23 +85,42 @@ class VisualGenomeDetector:
         self.size, self.device = size, device
 
     def __call__(self, image: Tensor) -> Candidates:
-        height, width = image.shape[:2]
-        new_height, new_width = resized_shape(height, width, self.size)
-        rgb = image.to(self.device, non_blocking=True)[None].permute(0, 3, 1, 2).float()
-        # No antialiasing: OpenCV, which resized the training images, has none.
-        rgb = functional.interpolate(rgb, (new_height, new_width), mode="bilinear", align_corners=False)
-        ratios, corner = rgb.new_tensor([[width / new_width, height / new_height] * 2, [width, height] * 2])
+        feature_map, scaling = self._feature_map(image)
+        proposals = self.engine.propose(feature_map, *scaling.resized)
+        if not len(proposals):
+            raise UnreadableImageError("the detector proposed no regions")
+        boxes = scaling.to_original(proposals)
 
-        def in_original(proposals: Tensor) -> Tensor:
-            return torch.minimum(proposals * ratios, corner)
+        def contenders(logits: Tensor, margin: float) -> Tensor:
+            return find_contenders(boxes, _probabilities(logits), self.rule, margin)
 
-        def contenders(proposals: Tensor, logits: Tensor, margin: float) -> Tensor:
-            return find_contenders(in_original(proposals), _probabilities(logits), self.rule, margin)
+        return self.candidates(boxes, self.engine.pool(feature_map, proposals, contenders))
 
-        output = self.engine(rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1), contenders)
-        objects, attributes = _probabilities(output.object_logits), _probabilities(output.attribute_logits)
-        attributes = attributes if attributes.shape[1] else None
-        return Candidates(in_original(output.proposals), output.features, objects, attributes)
+    def describe(self, image: Tensor, boxes: Tensor) -> Candidates:
+        """One row for each of the given boxes, which are in the original's pixels."""
+        feature_map, scaling = self._feature_map(image)
+        pieces = scaling.to_resized(boxes := boxes.to(self.device)).split(PROPOSALS_AFTER_NMS)
+        return self.candidates(boxes, torch.cat([self.engine.pool(feature_map, piece, None) for piece in pieces]))
+
+    def dense_features(self, image: Tensor) -> Tensor:
+        return self.engine.dense(self._feature_map(image)[0])[0]
+
+    def candidates(self, boxes: Tensor, features: Tensor) -> Candidates:
+        objects, attributes = map(_probabilities, self.engine.classify(features))
+        return Candidates(boxes, features, objects, attributes if attributes.shape[1] else None)
+
+    def _feature_map(self, image: Tensor) -> tuple[Tensor, Scaling]:
+        pixels = network_input(image.to(self.device, non_blocking=True), self.size)
+        scaling = Scaling((image.shape[0], image.shape[1]), (pixels.shape[2], pixels.shape[3]), STRIDE)
+        return self.engine.feature_map(pixels), scaling
+
+
+def network_input(image: Tensor, size: int) -> Tensor:
+    """RGB uint8, (height, width, 3), to resized BGR less the means, (1, 3, H, W)."""
+    shape = resized_shape(image.shape[0], image.shape[1], size)
+    # No antialiasing: OpenCV, which resized the training images, has none.
+    rgb = functional.interpolate(image[None].permute(0, 3, 1, 2).float(), shape, mode="bilinear", align_corners=False)
+    return rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1)
 
 
 def _probabilities(logits: Tensor) -> Tensor:

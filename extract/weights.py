@@ -1,7 +1,8 @@
-"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads no torch."""
+"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads torch only for a timm model."""
 
 import hashlib
 import os
+import re
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import NamedTuple
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.files import read_json, read_text, replacing
 from regionfeat.data.regions import Labels
-from regionfeat.extract.architecture import PUBLISHED, Architecture
-from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS
+from regionfeat.extract.architecture import Architecture
+from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS, VISUAL_GENOME_WEIGHTS
 
 
 class Family(NamedTuple):
@@ -22,11 +23,14 @@ class Family(NamedTuple):
     candidates: int
     nms_iou: float | None
     graph_confidence: float  # a region under this stays out of the scene graph
+    size: int = 600  # the short side, unless the user or the weights say otherwise
 
 
 VISUAL_GENOME = Family("visual-genome-frcnn", "BGR 0-255 less Caffe's means, bilinear", 300, 0.3, 0.2)
 # DETR needs no NMS, but its queries under one half are mostly echoes of better ones.
 DETR = Family("detr", "RGB standardised as ImageNet, antialiased bilinear", 100, None, 0.5)
+# It proposes nothing, and only gives grids. 448 is the size in the co-attention paper.
+IMAGENET = Family("imagenet-resnet", "RGB standardised as its config says, antialiased bicubic", 0, None, 0.2, 448)
 
 _CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARY_URL = (
@@ -48,34 +52,38 @@ class Weights:
     checkpoint: Path
     labels: Labels
     side_files: tuple[Path, ...]
-    architecture: Architecture = PUBLISHED  # of a Visual Genome network
+    architecture: Architecture | None = None  # if `train-detector` made them
 
     def files(self) -> dict[str, Path]:
         """Each under the name that it needs in a folder of weights."""
-        name = _CHECKPOINT_NAMES[self.checkpoint.suffix != ".safetensors"]
+        name = {".safetensors": "model.safetensors", ".pkl": "model.pkl"}.get(
+            self.checkpoint.suffix, "pytorch_model.bin"
+        )
         return {name: self.checkpoint, **{path.name: path for path in self.side_files}}
 
 
 def find_weights(name_or_path: str) -> Weights:
-    """Resolve a folder, a checkpoint file or one of the two hub names, downloading on first use."""
+    """Resolve a folder, a checkpoint file or a hub name, downloading on first use."""
     path = Path(name_or_path).expanduser()
     if path.exists():
         source = os.path.abspath(path)
         checkpoint = _checkpoint_in(Path(source))
     elif name_or_path == VISUAL_GENOME_WEIGHTS:
         source, checkpoint = name_or_path, _from_hub(name_or_path, "pytorch_model.bin")
-    elif name_or_path == DETR_WEIGHTS:
-        source, checkpoint = name_or_path, _from_hub(name_or_path, "model.safetensors")
-        config = _from_hub(source, "config.json")
-        return Weights(source, DETR, checkpoint, _detr_labels(config), (config,))
+    elif name_or_path == DETR_WEIGHTS or re.fullmatch(r"timm/[\w.-]+", name_or_path):
+        source, config = name_or_path, _from_hub(name_or_path, "config.json")
+        if not (known := _other_family(config)):  # before the large file is fetched
+            raise RegionfeatError(f"{source} is neither DETR nor a timm ResNet")
+        return Weights(source, known[0], _from_hub(source, "model.safetensors"), known[1], (config,))
     else:
         raise WeightsUnavailableError(
-            f"no weights at {name_or_path}: give a file, a folder, {VISUAL_GENOME_WEIGHTS} or {DETR_WEIGHTS}"
+            f"no weights at {name_or_path}: give a file, a folder, {VISUAL_GENOME_WEIGHTS}, {DETR_WEIGHTS}, "
+            f"or a timm ResNet such as {IMAGENET_WEIGHTS}"
         )
 
     config = checkpoint.parent / "config.json"
-    if config.exists() and read_json(config).get("model_type") == "detr":
-        return Weights(source, DETR, checkpoint, _detr_labels(config), (config,))
+    if other := config.exists() and _other_family(config):
+        return Weights(source, other[0], checkpoint, other[1], (config,))
     lists = tuple(_vocabulary_file(checkpoint.parent, name) for name in _VOCABULARY_SHA256)
     if architecture := Architecture.read(config):
         return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), (*lists, config), architecture)
@@ -98,12 +106,32 @@ def _labels(objects: Path, attributes: Path) -> Labels:
 
 
 def _checkpoint_in(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    for name in _CHECKPOINT_NAMES:
-        if (path / name).exists():
-            return path / name
-    raise WeightsUnavailableError(f"{path} holds no {' or '.join(_CHECKPOINT_NAMES)}; name the checkpoint file itself")
+    if path.is_dir():
+        usual = [path / name for name in _CHECKPOINT_NAMES if (path / name).exists()][:1]
+        found = usual or sorted(file for file in path.iterdir() if file.suffix in (".pkl", ".pth", ".caffemodel"))
+        if len(found) != 1:
+            raise WeightsUnavailableError(
+                f"{path} holds no {' or '.join(_CHECKPOINT_NAMES)}; name the checkpoint file itself"
+            )
+        path = found[0]
+    if path.suffix.lower() in (".caffemodel", ".prototxt"):
+        raise RegionfeatError(
+            f"{path} is Caffe's own model, which is not supported. "
+            f"Use its conversion: {VISUAL_GENOME_WEIGHTS}, or UNC's faster_rcnn_from_caffe_attr.pkl"
+        )
+    return path
+
+
+def _other_family(config_path: Path) -> tuple[Family, Labels] | None:
+    """What a hub config describes, if that is not a Visual Genome network."""
+    config = read_json(config_path)
+    if isinstance(config, dict) and config.get("model_type") == "detr":
+        return DETR, _detr_labels(config_path)
+    if isinstance(config, dict) and "architecture" in config:
+        from regionfeat.extract.imagenet import imagenet_labels
+
+        return IMAGENET, imagenet_labels(config_path)
+    return None
 
 
 def _from_hub(repository: str, filename: str) -> Path:
@@ -113,7 +141,7 @@ def _from_hub(repository: str, filename: str) -> Path:
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
     except Exception as error:  # The hub client passes on its HTTP library's errors too.
-        light = "" if repository == DETR_WEIGHTS else f", or use the light detector with --weights {DETR_WEIGHTS}"
+        light = f", or use the light detector with --weights {DETR_WEIGHTS}" * (repository == VISUAL_GENOME_WEIGHTS)
         raise WeightsUnavailableError(
             f"cannot download {filename} of {repository} from huggingface.co ({type(error).__name__}). "
             f"Put it in a folder and pass that as --weights{light}"

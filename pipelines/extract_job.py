@@ -11,12 +11,13 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.index import Entry, journaled
 from regionfeat.data.regions import Regions
 from regionfeat.data.store_writer import StoreWriter
+from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.sources import ImageFile, printable
 from regionfeat.pipelines.job import MOST_DEATHS, Attempt, Job, Scratch
 
 if TYPE_CHECKING:
-    from regionfeat.pipelines.extractor import Extractor
+    from regionfeat.pipelines.extractor import Extractor, Request
 
 _MOST_IN_FLIGHT = 6  # images that an extractor has taken and not yet given back
 _DEATHS_ALONE = 2
@@ -32,7 +33,12 @@ class Loaded(NamedTuple):
     feature_width: int
 
 
-class ExtractJob(Job["Extractor", list[ImageFile]]):
+class Unit(NamedTuple):
+    images: list[ImageFile]
+    boxes: list[GivenBoxes]  # one for each image, or none at all
+
+
+class ExtractJob(Job["Extractor", Unit]):
     def __init__(self, store: Path, recipe: Recipe, precision: str | None, scratch: Scratch) -> None:
         super().__init__()
         self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
@@ -59,25 +65,26 @@ class ExtractJob(Job["Extractor", list[ImageFile]]):
         self.precision = choices[0]
         self.token += "-settled" * (len(set(choices)) > 1)
 
-    def work(self, model: "Extractor", unit: list[ImageFile], attempt: Attempt) -> None:
+    def work(self, model: "Extractor", unit: Unit, attempt: Attempt) -> None:
         """The images that were in flight when a worker died are then tried alone, to find which was to blame."""
         finished = journaled(self.store) if attempt.earlier_notes else {}
         if len(finished) >= MOST_DEATHS and set(finished.values()) == {_KILLS}:
             raise RegionfeatError(f"each of {len(finished)} images has killed its worker; is there memory enough?")
-        left = [number for number, image in enumerate(unit) if image.id not in finished]
+        left = [number for number, image in enumerate(unit.images) if image.id not in finished]
         suspects, deaths = _read_diary(attempt.earlier_notes)
 
         def extract(numbers: list[int], word: str) -> None:
-            def paths() -> Iterator[str]:
+            def paths() -> Iterator["Request"]:
                 for number in numbers:
                     attempt.note(f"{word} {number}")
-                    yield unit[number].path
+                    path = unit.images[number].path
+                    yield (path, unit.boxes[number]) if unit.boxes else path
 
             for number, (_, outcome) in zip(numbers, model.outcomes(paths()), strict=True):
                 store(number, outcome)
 
         def store(number: int, outcome: Any) -> None:
-            image = unit[number]
+            image = unit.images[number]
             source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
             if isinstance(outcome, Regions):
                 writer.add(source, outcome)
@@ -85,7 +92,7 @@ class ExtractJob(Job["Extractor", list[ImageFile]]):
                 writer.add_failure(source, printable(str(outcome)))
             attempt.advance(1)
 
-        with attempt.scratch.saving_on_stop((writer := StoreWriter(self.store, len(unit))).close), writer:
+        with attempt.scratch.saving_on_stop((writer := StoreWriter(self.store, len(unit.images))).close), writer:
             for suspected, numbers in itertools.groupby(left, suspects.__contains__):
                 if not suspected:
                     extract(list(numbers), _TAKEN)

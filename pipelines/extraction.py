@@ -19,10 +19,11 @@ from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_co
 from regionfeat.data.index import fold_journal, folding, forget_failures, journaled
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
+from regionfeat.extract.given_boxes import GivenBoxes, find_boxes, require_same_boxes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.extract.sources import ImageFile, Part, find_images
-from regionfeat.pipelines.extract_job import ExtractJob
+from regionfeat.pipelines.extract_job import ExtractJob, Unit
 from regionfeat.pipelines.pending import still_to_do
 from regionfeat.pipelines.runner import Scale, open_runner
 from regionfeat.pipelines.worker_process import WorkerProcess
@@ -40,12 +41,14 @@ class ExtractionReport(NamedTuple):
     already_stored: int
     failed: list[Failure]
     skipped: int  # not images
+    without_boxes: int = 0
 
 
 def extract_images(
     images: Paths,
     out: str | os.PathLike[str],
     *,
+    boxes: Paths = (),
     root: str | os.PathLike[str] | None = None,
     part: str | None = None,
     shard_size: int = SHARD_SIZE,
@@ -60,6 +63,7 @@ def extract_images(
     Args:
         images: folders, image files, or text files of paths.
         out: the store, which is made if need be.
+        boxes: annotation files, tables or stores whose boxes are to be the regions. Images with none are left out.
         root: ids become paths below this folder.
         part: "I/N" takes the Ith of N stable shares of the images.
         shard_size: the most images in one shard.
@@ -70,7 +74,11 @@ def extract_images(
         settings: the arguments of `Extractor`.
     """
     require_shard_size(shard_size)
-    checked, scale = ExtractionSettings(**settings), Scale(workers, scheduler, beam_options)
+    box_files = as_paths(boxes or ())
+    checked, scale = (
+        ExtractionSettings(**settings, given_boxes=bool(box_files)),
+        Scale(workers, scheduler, beam_options),
+    )
     inputs, share = as_paths(images), None if part is None else Part.parse(part)
     found = find_images(inputs, root, share)
     if not (found.images or found.in_other_parts):
@@ -78,8 +86,10 @@ def extract_images(
     if found.images and not found.in_other_parts and all(image.size < 0 for image in found.images):
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
     recipe = Recipe.from_settings(checked)
+    given = find_boxes(box_files, [image.id for image in found.images]) if box_files and found.images else {}
 
-    out, total, pending = Path(out), len(found.images), found.images
+    out, pending = Path(out), [image for image in found.images if image.id in given] if given else found.images
+    total, without_boxes = len(pending), len(found.images) - len(pending)
     with STORE.claim(out) as manifest:
         if overwrite:
             manifest = None
@@ -87,11 +97,13 @@ def extract_images(
             _require_same_recipe(out, manifest, recipe)
             fold_journal(out)
             forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
-            pending = still_to_do(found.images, Store(out))
+            pending = still_to_do(pending, Store(out))
+            if given:
+                require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), Store(out))
         with folding(out):
             if pending or not manifest:
                 scale = _default_workers(scale, recipe, len(pending))
-                manifest = _run(pending, out, recipe, manifest, shard_size, scale)
+                manifest = _run(pending, given, out, recipe, manifest, shard_size, scale)
             attempted, skipped = len(pending), found.skipped
             del found, pending  # A million of them take as much memory as the index.
             failed = sorted(
@@ -102,7 +114,7 @@ def extract_images(
 
     if failed and len(failed) == total:
         raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
-    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped)
+    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes)
 
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
@@ -130,7 +142,13 @@ def _count_gpus() -> int:
 
 
 def _run(
-    images: list[ImageFile], out: Path, recipe: Recipe, manifest: dict[str, Any] | None, shard_size: int, scale: Scale
+    images: list[ImageFile],
+    given: dict[str, GivenBoxes],
+    out: Path,
+    recipe: Recipe,
+    manifest: dict[str, Any] | None,
+    shard_size: int,
+    scale: Scale,
 ) -> dict[str, Any]:
     """Returns the store's manifest, which is made here if `manifest` is None."""
     with open_runner(scale, out) as runner:
@@ -158,6 +176,7 @@ def _run(
         _log.info("Extracting %s images on %s in %s%s", f"{len(images):,}", devices, models[0].precision, many)
         if workers > 1 or scale.scheduler:
             shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
-        units = (images[start : start + shard_size] for start in range(0, len(images), shard_size))
+        pieces = (images[start : start + shard_size] for start in range(0, len(images), shard_size))
+        units = (Unit(piece, [given[image.id] for image in piece] if given else []) for piece in pieces)
         runner.run(job, units, Progress(len(images), "images"))
     return manifest

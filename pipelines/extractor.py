@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from regionfeat.data.errors import UnreadableImageError
@@ -14,12 +15,14 @@ from regionfeat.data.hardware import choose_device
 from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.regions import Regions
 from regionfeat.extract.decoding import decode_image
+from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.scene import geometric_scene_graph
 
 ImagePath = str | os.PathLike[str]
+Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
 
 _DECODING_THREADS = {"cpu": 1, "cuda": 4}
 _DEFAULTS = ExtractionSettings()
@@ -35,7 +38,8 @@ class Extractor:
     Args:
         weights: a hub name, a checkpoint file, or a folder that holds one.
         regions: a count such as 36, or a range such as "10-100".
-        size: the short side, in pixels, at which the detector sees each image.
+        size: the short side, in pixels, at which the detector sees each image. By default, the weights' own.
+        grid: the regions are the cells of a grid with so many along each side.
         engine: "tuned", or "detectron2" for the slow reference.
         precision: "auto" for the fastest arithmetic that keeps parity, or "fp32".
         dtype: the features' type, "float16" or "float32".
@@ -47,13 +51,14 @@ class Extractor:
         weights: str | os.PathLike[str] = _DEFAULTS.weights,
         *,
         regions: int | str = _DEFAULTS.regions,
-        size: int = _DEFAULTS.size,
+        size: int | None = _DEFAULTS.size,
+        grid: int | None = _DEFAULTS.grid,
         engine: str = _DEFAULTS.engine,
         precision: str = _DEFAULTS.precision,
         dtype: str = _DEFAULTS.dtype,
         device: str | None = _DEFAULTS.device,
     ) -> None:
-        settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device)
+        settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device, grid)
         self._load(Recipe.from_settings(settings), None)
 
     @classmethod
@@ -69,33 +74,42 @@ class Extractor:
         self.precision = self._model.precision.name
         self.feature_width = self._model.feature_width
 
-    def __call__(self, path: ImagePath) -> Regions:
-        """Extract one image file."""
-        return next(self.map([path]))
+    def __call__(self, path: ImagePath, boxes: ArrayLike | None = None) -> Regions:
+        """Extract one image file. With `boxes`, (N, 4) as x1, y1, x2, y2 in pixels, the regions are those."""
+        return next(self.map([path if boxes is None else (path, boxes)]))
 
-    def map(self, paths: Iterable[ImagePath]) -> Iterator[Regions]:
-        """Extract files in order, decoding ahead on other threads. Raises `UnreadableImageError` at a bad one."""
+    def map(self, paths: Iterable[Request]) -> Iterator[Regions]:
+        """Extract files, or (file, boxes) pairs, in order. Raises `UnreadableImageError` at a bad one."""
         for path, outcome in self.outcomes(paths):
             if isinstance(outcome, UnreadableImageError):
                 raise UnreadableImageError(f"{os.fspath(path)}: {outcome}") from outcome
             yield outcome
 
-    def outcomes(self, paths: Iterable[ImagePath]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
+    def outcomes(self, paths: Iterable[Request]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
         """As `map`, but yields each path with its regions or its error, and goes on."""
-        for path, image in look_ahead(self._decode, paths, _DECODING_THREADS[self.device.type]):
-            yield path, self._detect(path, image)
+        requests = (_with_boxes(*path) if isinstance(path, tuple) else (path, None) for path in paths)
+        for (path, boxes), image in look_ahead(self._decode, requests, _DECODING_THREADS[self.device.type]):
+            yield path, self._detect(path, image, boxes)
 
-    def _decode(self, path: ImagePath) -> Tensor:
-        image = torch.from_numpy(decode_image(path))
+    def _decode(self, request: tuple[ImagePath, object]) -> Tensor:
+        image = torch.from_numpy(decode_image(request[0]))
         if self.device.type == "cpu":
             return image
         with torch.cuda.device(self.device):  # or pinning would start a context on the first GPU
             return image.pin_memory()
 
-    def _detect(self, path: ImagePath, image: Future[Tensor]) -> Regions | UnreadableImageError:
+    def _detect(
+        self, path: ImagePath, decoded: Future[Tensor], given: GivenBoxes | None
+    ) -> Regions | UnreadableImageError:
         try:
-            regions = self._model(os.path.basename(path), image.result())
+            image = decoded.result()
+            boxes = torch.from_numpy(given.within(image.shape[1], image.shape[0])) if given else None
+            regions = self._model(os.path.basename(path), image, boxes)
         except UnreadableImageError as error:
             return error
         graph = geometric_scene_graph(regions, self._model.recipe.weights.family.graph_confidence)
         return dataclasses.replace(regions, scene_graph=graph)
+
+
+def _with_boxes(path: ImagePath, boxes: ArrayLike | GivenBoxes) -> tuple[ImagePath, GivenBoxes | None]:
+    return path, boxes if isinstance(boxes, GivenBoxes) else GivenBoxes(boxes)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.fingerprint import require_same
-from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.extract.recipe import GIVEN_BOXES, Recipe
+from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
 
 if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor
@@ -27,12 +27,18 @@ def extractor_of(run: "Run", weights: str | os.PathLike[str] | None, device: str
             f"{run.path} was trained on {source} scene graphs, which a new photo lacks. "
             "Train on a dataset prepared without --scene-graphs"
         )
+    if fingerprint["regions"] == GIVEN_BOXES:
+        raise RegionfeatError(
+            f"{run.path} was trained on given boxes, which a new photo lacks. "
+            "Extract it with --boxes, then use `regionfeat prepare` and `regionfeat evaluate`"
+        )
     settings = ExtractionSettings(
         weights or extraction["weights"],
-        fingerprint["regions"],
+        DEFAULT_REGIONS if "grid" in fingerprint else fingerprint["regions"],
         fingerprint["size"],
         dtype=extraction["dtype"],
         device=device,
+        grid=fingerprint.get("grid"),
     )
     cure = "Pass the weights that extracted its training images as --weights"
     try:

@@ -16,9 +16,12 @@ _NUMBERED_STEM = re.compile(r"(?:.*\D)?(\d{12})")
 
 
 class ImageFinder:
-    """Looks among the ids that start with `prefix`."""
+    """Looks among the ids that start with `prefix`. `cure` is offered for an ambiguous reference."""
 
-    def __init__(self, image_ids: Iterable[str], prefix: str = "") -> None:
+    def __init__(
+        self, image_ids: Iterable[str], prefix: str = "", cure: str = "Pass --images with the start of the ids meant"
+    ) -> None:
+        self._cure = cure
         self._ids = {image_id for image_id in image_ids if image_id.startswith(prefix)}
         if not self._ids:
             raise RegionfeatError(f"the store has no image{f' whose id starts with {prefix}' if prefix else 's'}")
@@ -47,9 +50,7 @@ class ImageFinder:
         elif not matches and (number := published_number(reference)) and number[0] == "coco":
             matches = list(self._ids & {str(number[1])})  # imported under its COCO number
         if len(matches) > 1:
-            raise RegionfeatError(
-                f"image {reference} could be {' or '.join(matches[:3])}. Pass --images with the start of the ids meant"
-            )
+            raise RegionfeatError(f"image {reference} could be {' or '.join(matches[:3])}. {self._cure}")
         return matches[0] if matches else None
 
 

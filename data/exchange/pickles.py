@@ -20,6 +20,13 @@ class _Dtype:
         self.value = self.value.newbyteorder(state[1])
 
 
+class _Mapping(dict[Any, Any]):
+    """For an OrderedDict. A state dict's has attributes, which are dropped."""
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
 class _Array:
     value: Any = None
 
@@ -46,7 +53,7 @@ _ADMITTED: dict[str, Callable[..., object]] = {
     "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype, (), "C").item(),
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # bytes, in protocol 2
-    "collections.OrderedDict": dict,
+    "collections.OrderedDict": _Mapping,
 }
 
 
@@ -60,13 +67,15 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_plain(data: bytes) -> Any:
-    """Arrays are filled in where they are the whole pickle, or the values of a dict that is."""
-    value = _unwrapped(_Unpickler(io.BytesIO(data), encoding="latin-1").load())
-    return {key: _unwrapped(item) for key, item in value.items()} if isinstance(value, dict) else value
+    """Arrays are filled in where they are the whole pickle, or the values of dicts that are, two deep."""
+    return _unwrapped(_Unpickler(io.BytesIO(data), encoding="latin-1").load(), depth=2)
 
 
-def _unwrapped(value: Any) -> Any:
-    return value.value if isinstance(value, _Array) else value
+def _unwrapped(value: Any, depth: int) -> Any:
+    value = value.value if isinstance(value, _Array) else value
+    if isinstance(value, dict) and depth:
+        return {key: _unwrapped(item, depth - 1) for key, item in value.items()}
+    return value
 
 
 class _Pickler(pickle.Pickler):

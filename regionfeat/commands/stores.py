@@ -23,10 +23,21 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     "--weights",
     default=_EXTRACTION.weights,
     metavar="W",
-    help=f"A checkpoint file or folder, or {extraction.DETR_WEIGHTS} for the light detector.",
+    help=f"A checkpoint file or folder, {extraction.DETR_WEIGHTS} for the light detector, "
+    f"or with --grid a timm ResNet such as {extraction.IMAGENET_WEIGHTS}.",
 )
 @click.option("--regions", default=_EXTRACTION.regions, metavar="N|MIN-MAX", help="Regions per image.")
-@click.option("--size", default=_EXTRACTION.size, help="The short side, in pixels, that the detector sees.")
+@click.option(
+    "--boxes",
+    multiple=True,
+    type=PATH,
+    metavar="FILE",
+    help="Use these boxes as the regions: COCO, Visual Genome or GQA annotations, a store, or a table.",
+)
+@click.option("--grid", type=int, metavar="N", help="Use the cells of an N x N grid as the regions.")
+@click.option(
+    "--size", type=int, help="The short side, in pixels, that the detector sees.  [default: 600, or the weights' own]"
+)
 @click.option(
     "--engine",
     default=_EXTRACTION.engine,
@@ -56,6 +67,7 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
     report = regionfeat.extract_images(images, out, **options)
     failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
     others = {"already stored": report.already_stored, "failed": len(failed), "not images": report.skipped}
+    others["left out, having no boxes"] = report.without_boxes
     _account(ctx, f"{out}: {report.extracted:,} extracted", others, failed)
 
 

@@ -118,7 +118,7 @@ def test_half_precision_is_kept_only_where_it_agrees(rounds_badly):
             state[f"{layer}.norm.running_mean"] += 200 * state[f"{layer}.weight"].sum(dim=(1, 2, 3))
     boxes = torch.tensor([[0.0, 0, 100, 120], [30, 10, 60, 90], [5, 50, 120, 70]])
     engine = TunedEngine(state, Precision("bf16", torch.bfloat16, screened=False))
-    features = engine._features(maps, boxes, contenders=None)
+    features = engine.pool(maps, boxes, contenders=None)
     assert cosines(engine.precise_res5.crop(maps, boxes).features().numpy(), features.numpy()).min() >= 0.9999
     assert engine.recomputed == rounds_badly
 

@@ -1,0 +1,71 @@
+"""Which boxes the user has given for which image. Loads no torch."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from regionfeat.data.annotations.boxes import read_annotated_images
+from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.folders import kind_name
+from regionfeat.data.store import Store
+
+MOST_BOXES = 10_000
+
+
+class GivenBoxes(NamedTuple):
+    boxes: ArrayLike  # (N, 4) as x1, y1, x2, y2
+    size: tuple[int, int] | None = None  # the width and height of the image that they were drawn on, if known
+
+    def within(self, width: int, height: int) -> NDArray[np.float32]:
+        """Clipped to an image of this size."""
+        if self.size and tuple(self.size) != (width, height):
+            raise UnreadableImageError(
+                f"it is {width}x{height} when upright, but its boxes were drawn on {self.size[0]}x{self.size[1]}"
+            )
+        boxes = np.asarray(self.boxes, dtype=np.float32)
+        if boxes.ndim != 2 or boxes.shape[1] != 4 or not 0 < len(boxes) <= MOST_BOXES:
+            raise UnreadableImageError(f"its boxes have shape {boxes.shape}, not (1 to {MOST_BOXES:,}, 4)")
+        if not (np.isfinite(boxes).all() and (boxes[:, :2] <= boxes[:, 2:]).all()):
+            raise UnreadableImageError("a box is not finite, or ends before it starts; give x1, y1, x2, y2")
+        return boxes.clip(0, np.array([width, height] * 2, np.float32))
+
+
+def find_boxes(paths: Sequence[Path], image_ids: Sequence[str]) -> dict[str, GivenBoxes]:
+    """By image id, from annotation files or stores. Images that have none are left out."""
+    finder = ImageFinder(image_ids, cure="Extract one folder at a time")
+    found: dict[str, GivenBoxes] = {}
+    stores = [path for path in paths if kind_name(path)]
+
+    def add(image_id: str, given: GivenBoxes) -> None:
+        if found.setdefault(image_id, given) is not given:
+            raise RegionfeatError(f"--boxes gives two sets of boxes for {image_id}; keep one")
+
+    for store in map(Store, stores):
+        for reference in store:
+            if (image_id := finder.find(reference, "any")) and len(regions := store[reference]):
+                size = (regions.width, regions.height) if store.manifest["weights"] else None  # An import may guess.
+                add(image_id, GivenBoxes(regions.boxes.copy(), size))
+    files = [path for path in paths if path not in stores]
+    for image in read_annotated_images(files) if files else ():
+        if len(image.boxes) and (image_id := finder.find(image.reference, image.naming)):
+            add(image_id, GivenBoxes(image.boxes, image.size))
+    if not found:
+        raise RegionfeatError(
+            f"{', '.join(map(os.fspath, paths))} has boxes for none of the images, such as {image_ids[0]}"
+        )
+    return found
+
+
+def require_same_boxes(given: dict[str, GivenBoxes], stored_ids: Sequence[str], store: Store) -> None:
+    """The fingerprint says only that boxes were given, so that a store can take one split's file after another's."""
+    for image_id in stored_ids:
+        regions, boxes = store[image_id], GivenBoxes(given[image_id].boxes)
+        if not np.array_equal(regions.boxes, boxes.within(regions.width, regions.height)):
+            raise RegionfeatError(
+                f"{store.path} holds {image_id} with other boxes than these. Use another --out, or --overwrite"
+            )
