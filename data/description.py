@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import digest
-from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
+from regionfeat.data.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
+from regionfeat.data.graph_origins import graph_origins
 from regionfeat.data.index import SHARDS
 from regionfeat.data.run import best_epoch, has_finished, read_metrics
 from regionfeat.data.store import Store
@@ -18,7 +19,7 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Facts about a store, dataset or run, as plain values that JSON can hold."""
     folder = Path(path)
     kind = kind_name(folder)
-    describers = {STORE.name: _store, DATASET.name: _dataset, RUN.name: _run}
+    describers = {STORE.name: _store, DATASET.name: _dataset, RUN.name: _run, RELATION_RUN.name: _relation_run}
     if kind not in describers:
         raise RegionfeatError(f"{folder} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
     return {"kind": kind, **describers[kind](folder)}
@@ -27,6 +28,7 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
 def _store(folder: Path) -> dict[str, Any]:
     store = Store(folder)
     counts, manifest = store.index["regions"], store.manifest
+    origins = graph_origins(store.index)
     shards = list((folder / SHARDS).glob("*.lmdb"))
     return {
         "images": len(store),
@@ -34,7 +36,8 @@ def _store(folder: Path) -> dict[str, Any]:
         **({"parts": manifest["parts"]} if manifest.get("parts") else {}),
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
         **{name: manifest[name] for name in ("feature_width", "dtype", "precision", "weights")},
-        "scene_graphs": sorted(store.index["graph_source"].drop_null().unique().to_pylist()),
+        "scene_graphs": sorted({origin.source for origin in origins}),
+        **({"relation_runs": runs} if (runs := [origin.run for origin in origins if origin.run]) else {}),
         "shards": len(shards),
         "bytes": sum(shard.stat().st_size for shard in shards),
         "first_ids": store.index["id"][:3].to_pylist(),
@@ -69,4 +72,14 @@ def _run(folder: Path) -> dict[str, Any]:
         "best": best_epoch(epochs) if epochs else None,
         "fingerprint": digest(manifest["fingerprint"]),
         **{name: manifest[name] for name in ("sizes", "schedule", "settings")},
+    }
+
+
+def _relation_run(folder: Path) -> dict[str, Any]:
+    manifest = RELATION_RUN.read_manifest(folder)
+    return {
+        "id": manifest["id"],
+        "finished": manifest["id"] is not None,
+        "epochs_done": len(read_metrics(folder)),
+        **{name: manifest[name] for name in ("trained_on", "vectors", "detector", "sizes", "settings", "scores")},
     }

@@ -32,7 +32,8 @@ class Kind(NamedTuple):
         found = kind_name(folder)
         if found != self.name:
             what = f"is {_a(found)}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
-            raise RegionfeatError(f"{folder} {what} {_a(self.name)}; `regionfeat {self.made_by}` makes one")
+            use = ". A relation run is for `extract --relations`" if found == RELATION_RUN.name else ""
+            raise RegionfeatError(f"{folder} {what} {_a(self.name)}; `regionfeat {self.made_by}` makes one{use}")
         manifest: dict[str, Any] = read_json(folder / self.manifest)
         if isinstance(version := manifest.get("version"), int) and version > self.version:
             raise RegionfeatError(f"{folder} has format version {version}; upgrade regionfeat to open it")
@@ -71,6 +72,7 @@ class Kind(NamedTuple):
 STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet", DAMAGED))
 DATASET = Kind("dataset", 1, "prepare", ("examples", "images", "vectors.parquet"))
 RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, CURVES, VOCABULARY))
+RELATION_RUN = Kind("relation-run", 1, "train-relations", (BEST, METRICS, VOCABULARY))
 # Its manifest is hidden, because pyarrow and `datasets` take every other file in a folder for data.
 EXPORT = Kind("export", 1, "export", (RECEIPTS, IMAGE_IDS), ".regionfeat.json")
 
@@ -86,7 +88,7 @@ def kind_name(folder: Path) -> str | None:
 
 
 def _a(name: str) -> str:
-    return f"an {name}" if name == EXPORT.name else f"a {name}"
+    return f"an {name}" if name == EXPORT.name else f"a {name.replace('-', ' ')}"
 
 
 def _is_scratch(path: Path) -> bool:

@@ -43,9 +43,10 @@ class Entry(NamedTuple):
     graph_offset: int | None = None
     graph_length: int | None = None
     graph_checksum: int | None = None
+    graph_run: str | None = None  # the id of the relation run that gave the graph its edges
 
 
-_TEXT_FIELDS = ("id", "source", "error", "shard", "graph_source", "graph_shard")
+_TEXT_FIELDS = ("id", "source", "error", "shard", "graph_source", "graph_shard", "graph_run")
 _SCHEMA = pa.schema(
     (name, pa.string() if name in _TEXT_FIELDS else pa.uint64() if name.endswith("checksum") else pa.int64())
     for name in Entry._fields
@@ -56,7 +57,7 @@ def read_index(store: Path) -> pa.Table:
     """Every image's newest entry, sorted by id."""
     journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
     if (store / _INDEX).exists():
-        index = read_table(store / _INDEX)
+        index = _read_entries(store / _INDEX)
     elif any((store / SHARDS).glob("*.lmdb")):
         raise DamagedError(store / _INDEX, "is missing")
     else:
@@ -124,10 +125,20 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
 def _read_journal(store: Path) -> Iterator[pa.Table]:
     for path in sorted((store / _JOURNAL).glob("*.parquet")):
         try:
-            table = read_table(path)
+            table = _read_entries(path)
         except DamagedError as error:
             if path.exists():
                 raise DamagedError(path, error.problem, "delete it, and run the store's job again") from error
             continue  # folded into the index since it was listed
-        if all((store / SHARDS / name).exists() for name in set(table["shard"].drop_null().to_pylist())):
+        # Those of a new graph alone name their regions' old shard too, whose loss is for `verify` to report.
+        sealed_with = pc.coalesce(table["graph_shard"], table["shard"])
+        if all((store / SHARDS / name).exists() for name in set(sealed_with.drop_null().to_pylist())):
             yield table
+
+
+def _read_entries(path: Path) -> pa.Table:
+    """A store that was written without the `graph_run` column has no learned graphs of its own."""
+    table = read_table(path)
+    if "graph_run" in table.column_names:
+        return table
+    return table.append_column("graph_run", pa.nulls(len(table), pa.string()))

@@ -16,6 +16,7 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import STORE
+from regionfeat.data.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.index import Entry, fold_journal, folding
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
@@ -53,6 +54,7 @@ def merge_stores(
     for source in sources:
         _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
     indexes = {number: source.entries for number, source in enumerate(sources)}
+    require_unmixed(graph_origins(*indexes.values()), "these stores")
     chosen = _choose(indexes)
 
     with STORE.claim(out) as existing:
@@ -63,6 +65,7 @@ def merge_stores(
             fold_journal(out)
             held = Store(out)
             intact = held.index.filter(pc.invert(among(held.index["id"], lost_images(held))))
+            require_unmixed(graph_origins(intact, *indexes.values()), f"these stores and {out}")
             chosen = _choose({_OUT: intact, **indexes})
         manifest = _manifest([source.manifest for source in sources] + [existing] * bool(existing))
         if not existing:
@@ -153,5 +156,5 @@ def _copy(entries: pa.Table, sources: list[Store], out: Path, shard_size: int) -
                 writer.add_failure(source, entry.error)
             else:
                 source = source._replace(regions=entry.regions, graph_source=entry.graph_source)
-                writer.add_records(source, *sources[store].records(entry.id))
+                writer.add_records(source._replace(graph_run=entry.graph_run), *sources[store].records(entry.id))
             progress.update(done)

@@ -11,7 +11,7 @@ from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.index import SHARDS, Entry, write_journal
 from regionfeat.data.records import encode_regions, encode_scene_graph
-from regionfeat.data.regions import Regions
+from regionfeat.data.regions import Regions, SceneGraph
 from regionfeat.data.shards import Place, ShardWriter
 
 SEAL_SECONDS = 45.0  # With one more image on a slow processor, that is a minute.
@@ -50,6 +50,14 @@ class StoreWriter:
             self._entries.append(entry)
         return checksum
 
+    def replace_graph(self, stored: Entry, graph: SceneGraph, run: str | None) -> None:
+        """Give a stored image another scene graph, by the relation run with the id `run`. Its regions stay put."""
+        with self._open():
+            self._shard = self._shard or ShardWriter(self._store / SHARDS)
+            slot, checksum = self._shard.add(encode_scene_graph(graph))
+            entry = stored._replace(graph_source=graph.source, graph_run=run, graph_slot=slot, graph_checksum=checksum)
+            self._entries.append(entry)
+
     def add_failure(self, source: Entry, reason: str) -> None:
         with self._open():
             self._entries.append(source._replace(error=reason))
@@ -86,7 +94,7 @@ class StoreWriter:
 
 
 def _placed(entry: Entry, shard: str | None, places: list[Place]) -> Entry:
-    if entry.slot is not None:
+    if entry.slot is not None and entry.shard is None:
         offset, length = places[entry.slot]
         entry = entry._replace(shard=shard, offset=offset, length=length)
     if entry.graph_slot is not None:

@@ -10,15 +10,16 @@ from regionfeat.data.dataset import WordVectors
 from regionfeat.data.errors import RegionfeatError
 
 
-def read_glove(path: Path, words: Set[str]) -> WordVectors:
-    """The vectors of those lower-case `words` that the file has. Only their lines are parsed."""
+def read_glove(path: Path, words: Set[str], first: int = 0) -> WordVectors:
+    """The vectors of those lower-case `words` that the file has, and of its `first` lines. No other is parsed."""
     found = {}
     width = 0
     # Published files hold a few words that are not valid UTF-8, and no question asks about those.
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, start=1):
             word, *rest = line.split(maxsplit=1) or [""]
-            if not rest or (width and word.lower() not in words):
+            wanted = number <= first or word.lower() in words
+            if not rest or (width and not wanted):
                 continue
             values = rest[0].split()
             if not width and (len(values) < 2 or not _is_number(values[-1])):
@@ -28,10 +29,10 @@ def read_glove(path: Path, words: Set[str]) -> WordVectors:
                 continue  # the 840B file has "words" with spaces in them
             if len(values) != width or not all(map(_is_number, values)):
                 raise RegionfeatError(f"{path}, line {number}: expected a word and {width} numbers")
-            if word in words or (word.lower() in words and word.lower() not in found):
+            if wanted and (word == word.lower() or word.lower() not in found):
                 found[word.lower()] = np.array(values, np.float32)
     if not found:
-        raise RegionfeatError(f"{path} has none of the questions' words; is it a GloVe text file?")
+        raise RegionfeatError(f"{path} has none of the words needed; is it a GloVe text file?")
     known = sorted(found)
     return WordVectors(known, np.stack([found[word] for word in known]))
 

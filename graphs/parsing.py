@@ -1,5 +1,6 @@
 """Dependency trees and word vectors from a spaCy model."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,6 +51,13 @@ class Parser:
         )
         for document in self._model.pipe(documents, batch_size=_BATCH_SIZE):
             yield Tree([token.head.i for token in document], [token.dep_ for token in document])
+
+    def common_words(self, count: int) -> set[str]:
+        """The first lower-case words in the model's table of vectors, which lists the commonest first."""
+        vocabulary = self._model.vocab
+        rows = getattr(vocabulary.vectors, "key2row", {})
+        words = (vocabulary.strings[key] for key in sorted(rows, key=rows.__getitem__))
+        return set(itertools.islice((word for word in words if word.isalpha() and word.islower()), count))
 
     def word_vectors(self, words: Iterable[str]) -> WordVectors | None:
         """The model's vectors for the words that have one. None if it has none at all."""

@@ -7,22 +7,31 @@ from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 
 ATTRIBUTE_CONFIDENCE = 0.2
 MOST_RELATIONS = 20
+MOST_PER_SUBJECT = 3
+SAME_THING_IOU = 0.7
 
-_MOST_PER_SUBJECT = 3
-_SAME_THING_IOU = 0.7
 _INSIDE_SHARE = 0.9
 PREDICATES = ("in", "left of", "right of", "above", "below")
 
 
 def geometric_scene_graph(regions: Regions, confidence: float) -> SceneGraph:
     """Regions whose score reaches `confidence` become objects. Rows are those of the features."""
-    scores = np.ones(len(regions)) if regions.scores is None else regions.scores
-    rows = np.flatnonzero(scores >= confidence)
+    rows = np.flatnonzero(region_scores(regions) >= confidence)
     names, attributes, sureness = regions.objects, regions.attributes, regions.attribute_scores
     described = np.zeros(len(regions), bool) if sureness is None else sureness >= ATTRIBUTE_CONFIDENCE
     objects = tuple(SceneObject(row, names[row], (attributes[row],) if described[row] else ()) for row in rows.tolist())
-    relations = _relations(regions.boxes[rows].astype(np.float64), scores[rows].astype(np.float64), rows.tolist())
-    return SceneGraph("geometric", objects, relations)
+    return with_geometric_edges(regions, objects)
+
+
+def with_geometric_edges(regions: Regions, objects: tuple[SceneObject, ...]) -> SceneGraph:
+    rows = [thing.row for thing in objects]
+    boxes, scores = regions.boxes[rows].astype(np.float64), region_scores(regions)[rows].astype(np.float64)
+    return SceneGraph("geometric", objects, _relations(boxes, scores, rows))
+
+
+def region_scores(regions: Regions) -> NDArray[np.float32]:
+    """Regions that have no scores are taken as certain."""
+    return np.ones(len(regions), np.float32) if regions.scores is None else regions.scores
 
 
 def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: list[int]) -> tuple[Relation, ...]:
@@ -45,10 +54,10 @@ def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: li
     clarity[inside] = ((areas[:, None] / areas) ** 0.25)[inside]  # a snug container says more than "in the room"
 
     order = np.argsort(np.argsort(areas, kind="stable"))
-    distinct = overlaps < _SAME_THING_IOU * (areas[:, None] + areas - overlaps)
+    distinct = overlaps < SAME_THING_IOU * (areas[:, None] + areas - overlaps)
     strengths = scores[:, None] * scores * clarity * (distinct & (order[:, None] < order))
 
-    targets = np.argsort(-strengths, axis=1, kind="stable")[:, :_MOST_PER_SUBJECT]
+    targets = np.argsort(-strengths, axis=1, kind="stable")[:, :MOST_PER_SUBJECT]
     relations = [
         Relation(rows[subject], PREDICATES[predicates[subject, target]], rows[target], round(strength, 4))
         for subject, best in enumerate(targets.tolist())

@@ -16,6 +16,7 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest, file_digest
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import DATASET
+from regionfeat.data.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_scene_graph
 from regionfeat.data.regions import SceneGraph
@@ -93,6 +94,7 @@ def prepare_dataset(
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
     graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
+    origin = {"scene_graphs": "annotated"} if graphs else _graph_origin(opened, image_ids)
     captioning = source.task == "captioning"
     if captioning:
         report_captions(questions)
@@ -104,7 +106,8 @@ def prepare_dataset(
     model = None if parser.lower() == settings.NO_PARSER else parser
     job = PrepareJob(out.resolve(), opened.path, model, walks, walk_length)
     tools = job.model()
-    word_vectors, vectors_name = _word_vectors(_words(examples, opened, graphs), vectors, tools.parser)
+    names = _node_names(opened, image_ids, graphs, origin["scene_graphs"])
+    word_vectors, vectors_name = _word_vectors(_words(examples, names), vectors, tools.parser)
     manifest = {
         "task": source.task,
         "store": os.path.relpath(opened.path, out.resolve()),
@@ -123,7 +126,7 @@ def prepare_dataset(
             "vectors": vectors_name,
             "walks": walks,
             "walk_length": walk_length,
-            "scene_graphs": "annotated" if graphs else _graph_source(opened, image_ids),
+            **origin,
         },
         "rows": {EXAMPLES: len(examples), IMAGES: len(image_ids)},
         "parts": {table: sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES)},
@@ -156,9 +159,11 @@ def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:
     return pa.table({"image": list(joined.known_as), "known_as": list(joined.known_as.values()), "annotated": records})
 
 
-def _graph_source(store: Store, image_ids: list[str]) -> str | None:
-    sources = store.index["graph_source"].filter(among(store.index["id"], image_ids))
-    return "+".join(sorted(sources.drop_null().unique().to_pylist())) or None
+def _graph_origin(store: Store, image_ids: list[str]) -> dict[str, Any]:
+    origins = graph_origins(store.index.filter(among(store.index["id"], image_ids)))
+    require_unmixed(origins, str(store.path))
+    source = {"scene_graphs": "+".join(origin.source for origin in origins) or None}
+    return source | ({"relation_run": origins[0].run} if origins and origins[0].run else {})
 
 
 def _parts(name: str, table: pa.Table) -> Iterator[Part]:
@@ -167,10 +172,18 @@ def _parts(name: str, table: pa.Table) -> Iterator[Part]:
         yield Part(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
 
 
-def _words(examples: pa.Table, store: Store, graphs: dict[str, SceneGraph]) -> set[str]:
+def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGraph], source: str | None) -> set[str]:
+    if annotated:
+        return {name for graph in annotated.values() for name in flatten_scene_graph(graph).nodes}
+    names = {*store.labels.objects, *store.labels.attributes, *PREDICATES}
+    if source == "learned":  # Only the graphs say which predicates their head had.
+        graphs = filter(None, map(store.scene_graph, image_ids))
+        names.update(relation.predicate for graph in graphs for relation in graph.relations)
+    return names
+
+
+def _words(examples: pa.Table, names: set[str]) -> set[str]:
     in_questions = (word for sentence in examples["sentence"].unique().to_pylist() for word in sentence.split())
-    names = {name for graph in graphs.values() for name in flatten_scene_graph(graph).nodes}
-    names = names or {*store.labels.objects, *store.labels.attributes, *PREDICATES}
     return {*in_questions, *(word for name in names for word in tokenise(name))}
 
 

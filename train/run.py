@@ -41,8 +41,8 @@ def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any]
 
 
 def _inputs_used(settings: Settings, manifest: dict[str, Any]) -> dict[str, Any]:
-    names = ["parser", "walks", "walk_length", *([] if settings.blind else ["scene_graphs"])]
-    used = {name: manifest["preparation"][name] for name in names} if settings.uses_graphs else {}
+    names = ["parser", "walks", "walk_length", *([] if settings.blind else ["scene_graphs", "relation_run"])]
+    used = {name: manifest["preparation"].get(name) for name in names} if settings.uses_graphs else {}
     uses_detector = settings.uses_regions or used.get("scene_graphs", "annotated") != "annotated"
     return used | (manifest["fingerprint"] if uses_detector else {})
 

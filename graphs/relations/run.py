@@ -1,0 +1,46 @@
+"""A relation run's manifest, and which regions it suits. Loads no torch, so that a mistake is reported at once."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.files import digest, file_digest
+from regionfeat.data.fingerprint import Fingerprint, require_same
+from regionfeat.data.folders import RELATION_RUN
+from regionfeat.data.run import BEST, VOCABULARY
+
+_SELECTION = ("regions", "confidence", "nms_iou", "boxes")
+
+
+def detector_of(fingerprint: Mapping[str, Any]) -> Fingerprint:
+    """What decides a box's features, without what decides which boxes there are."""
+    return {name: value for name, value in fingerprint.items() if name not in _SELECTION}
+
+
+def run_id(folder: Path) -> str:
+    """Stands for all that decides a run's predictions, wherever the run is."""
+    return digest([file_digest(folder / name) for name in (BEST, VOCABULARY)])
+
+
+class RelationRun:
+    """A finished run whose files are intact."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.manifest = RELATION_RUN.read_manifest(self.path)
+        self.id: str = self.manifest["id"]
+        if self.id is None:
+            raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat train-relations` again")
+        if not all((self.path / name).exists() for name in (BEST, VOCABULARY)) or run_id(self.path) != self.id:
+            raise RegionfeatError(
+                f"the {BEST} or {VOCABULARY} of {self.path} is damaged; restore it, or train again with --overwrite"
+            )
+
+    def require_detector(self, fingerprint: Mapping[str, Any]) -> None:
+        """A head that was trained with features needs those of the same detector."""
+        if detector := self.manifest["detector"]:
+            problem = f"{self.path} was trained on another detector's features"
+            cure = "Train it with a --store of this detector, or with none"
+            require_same(detector, detector_of(fingerprint), problem, cure)

@@ -1,0 +1,110 @@
+"""`extract --relations`: gives a store's scene graphs other edges. It writes graph records only, and can be resumed."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.folders import STORE
+from regionfeat.data.graph_origins import GraphOrigin, graph_origins
+from regionfeat.data.index import fold_journal, folding
+from regionfeat.data.progress import Progress
+from regionfeat.data.regions import Labels, Regions, SceneGraph, SceneObject
+from regionfeat.data.store import Store
+from regionfeat.data.store_writer import StoreWriter
+from regionfeat.graphs.relations.run import RelationRun
+from regionfeat.graphs.relations.settings import GEOMETRIC
+from regionfeat.graphs.scene import with_geometric_edges
+
+EdgeFinder = Callable[[Regions, tuple[SceneObject, ...]], SceneGraph]
+
+_LABELS_SHOWN = 5
+
+_log = logging.getLogger(__name__)
+
+
+class Edges:
+    """What `--relations` names: a relation run, or the word "geometric". Loads no torch until `finder` is called."""
+
+    def __init__(self, relations: str | os.PathLike[str]) -> None:
+        self._run = None if os.fspath(relations) == GEOMETRIC else RelationRun(relations)
+        self.origin = GraphOrigin("learned", self._run.id) if self._run else GraphOrigin("geometric", None)
+
+    def require_suitable(self, fingerprint: Mapping[str, Any], labels: Labels) -> None:
+        if self._run is None:
+            return
+        if not labels.objects:
+            raise RegionfeatError(
+                "relations are predicted from the regions' label names, and these regions have none. "
+                "Use a detector that labels them, or import them with --labels DIR"
+            )
+        self._run.require_detector(fingerprint)
+
+    def finder(self, labels: Labels) -> EdgeFinder:
+        if self._run is None:
+            return with_geometric_edges
+        from regionfeat.graphs.relations.prediction import RelationPredictor
+
+        predictor = RelationPredictor(self._run)
+        if unknown := [label for label in dict.fromkeys(labels.objects) if not predictor.knows(label)]:
+            counts = f"{len(unknown):,} of the {len(labels.objects):,} labels, such as"
+            examples = ", ".join(unknown[:_LABELS_SHOWN])
+            _log.warning("%s knows nothing of %s %s, and can go only by their boxes", self._run.path, counts, examples)
+        return predictor.with_learned_edges
+
+
+def relate_store(
+    store: str | os.PathLike[str], relations: str | os.PathLike[str], *, shard_size: int = SHARD_SIZE
+) -> int:
+    """Replace the edges of a store's scene graphs, with no detector and no photo. Returns how many graphs changed.
+
+    Args:
+        store: an extracted or imported store whose regions have labels. Its features are left as they are.
+        relations: a run from `train_relations`, or "geometric" to go back to edges from the boxes alone.
+        shard_size: the most graphs in one shard.
+    """
+    require_shard_size(shard_size)
+    edges, path = Edges(relations), Path(store)
+    STORE.read_manifest(path)  # or `claim` would take a missing store for one to be made
+    with STORE.claim(path):
+        return replace_edges(path, edges, shard_size)
+
+
+def replace_edges(path: Path, edges: Edges, shard_size: int) -> int:
+    """As `relate_store`, for the holder of the store's lock."""
+    fold_journal(path)
+    store = Store(path)
+    edges.require_suitable(store.manifest["fingerprint"], store.labels)
+    graphs = store.index.filter(store.index["graph_source"].is_valid())
+    if len(store) and not len(graphs):
+        raise RegionfeatError(f"the regions in {path} have no labels, so there are no objects to relate")
+    if lacking := len(store) - len(graphs):
+        _log.warning("%s images have no labels, and so get no relations", f"{lacking:,}")
+    source, run = edges.origin
+    differs = pc.not_equal(graphs["graph_run"].fill_null(""), run or "")
+    pending = graphs.filter(pc.or_(differs, pc.not_equal(graphs["graph_source"], source)))
+    if not len(pending):
+        return 0
+    find = edges.finder(store.labels)
+    in_disk_order = pending.sort_by([("shard", "ascending"), ("offset", "ascending")])["id"].to_pylist()
+    with folding(path), StoreWriter(path, shard_size) as writer, Progress(len(pending), "scene graphs") as progress:
+        for done, image_id in enumerate(in_disk_order):
+            regions = store[image_id]
+            objects = regions.scene_graph.objects if regions.scene_graph else ()
+            writer.replace_graph(store.entry(image_id), find(regions, objects), run)
+            progress.update(done)
+    return len(pending)
+
+
+def require_no_learned_edges(store: Store) -> None:
+    """Before adding images whose edges will be geometric."""
+    if learned := [origin for origin in graph_origins(store.index) if origin.source == "learned"]:
+        raise RegionfeatError(
+            f"the edges in {store.path} were {learned[0]}, and those of new images would not be. "
+            f"Pass that run as --relations, or `--relations {GEOMETRIC}` to give all of them geometric edges"
+        )
