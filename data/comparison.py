@@ -103,7 +103,7 @@ def _sole_matches(references: list[str], image_ids: list[str], by_stem: bool) ->
 
 
 def _compare(first: Regions, second: Regions) -> _Image:
-    overlaps, cosines = _overlaps(first.boxes, second.boxes), None
+    overlaps, cosines = box_overlaps(first.boxes, second.boxes), None
     if first.features.shape[1] == second.features.shape[1]:
         cosines = _directions(first) @ _directions(second).T  # (N, M)
     ours, theirs = _match(overlaps, overlaps if cosines is None else overlaps + (cosines >= SAME_COSINE))
@@ -124,7 +124,7 @@ def _compare(first: Regions, second: Regions) -> _Image:
     )
 
 
-def _overlaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+def box_overlaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
     """Intersection over union, (N, M). Equal boxes get 1, even if they have no area."""
     sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
     shared = sides.clip(min=0).prod(axis=2)

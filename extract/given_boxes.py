@@ -1,5 +1,6 @@
 """Which boxes the user has given for which image. Loads no torch."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from regionfeat.data.folders import kind_name
 from regionfeat.data.store import Store
 
 MOST_BOXES = 10_000
+
+_log = logging.getLogger(__name__)
 
 
 class GivenBoxes(NamedTuple):
@@ -51,13 +54,18 @@ def find_boxes(paths: Sequence[Path], image_ids: Sequence[str]) -> dict[str, Giv
                 size = (regions.width, regions.height) if store.manifest["weights"] else None  # An import may guess.
                 add(image_id, GivenBoxes(regions.boxes.copy(), size))
     files = [path for path in paths if path not in stores]
+    absent = []
     for image in read_annotated_images(files) if files else ():
-        if len(image.boxes) and (image_id := finder.find(image.reference, image.naming)):
+        if not (image_id := finder.find(image.reference, image.naming)):
+            absent.append(image.reference)
+        elif len(image.boxes):
             add(image_id, GivenBoxes(image.boxes, image.size))
     if not found:
         raise RegionfeatError(
             f"{', '.join(map(os.fspath, paths))} has boxes for none of the images, such as {image_ids[0]}"
         )
+    if absent:
+        _log.warning("Boxes are also given for %s images that are not here, such as %r", len(absent), absent[0][:80])
     return found
 
 

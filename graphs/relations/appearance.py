@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.annotations.image_ids import ImageFinder
-from regionfeat.data.comparison import _overlaps as box_overlaps
+from regionfeat.data.comparison import box_overlaps
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Store

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor
 
-from regionfeat.data.comparison import _overlaps as box_overlaps
+from regionfeat.data.comparison import box_overlaps
 from regionfeat.data.files import read_json
 from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 from regionfeat.data.run import BEST, VOCABULARY

@@ -86,5 +86,5 @@ def test_coco_instances_equal_pycocotools(real_data):
 def test_published_files_have_their_stated_counts(real_data, name, counts):
     images = read_annotated_images(real_data / name)
     assert (len(images), sum(len(image.relations) for image in images)) == counts
-    inside = np.concatenate([(image.boxes[:, 2:] - 20 <= image.size).all(axis=1) for image in images])
+    inside = np.concatenate([(image.boxes[:, 2:] <= image.size).all(axis=1) for image in images if image.size])
     assert inside.mean() > 0.97  # which swapped axes would not be
