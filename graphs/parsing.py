@@ -53,10 +53,9 @@ class Parser:
             yield Tree([token.head.i for token in document], [token.dep_ for token in document])
 
     def common_words(self, count: int) -> set[str]:
-        """The first lower-case words in the model's table of vectors, which lists the commonest first."""
+        """The first lower-case words that have a vector. spaCy's models list the commonest first."""
         vocabulary = self._model.vocab
-        rows = getattr(vocabulary.vectors, "key2row", {})
-        words = (vocabulary.strings[key] for key in sorted(rows, key=rows.__getitem__))
+        words = (vocabulary.strings[key] for key in vocabulary.vectors.key2row)
         return set(itertools.islice((word for word in words if word.isalpha() and word.islower()), count))
 
     def word_vectors(self, words: Iterable[str]) -> WordVectors | None:

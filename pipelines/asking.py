@@ -71,6 +71,7 @@ def ask_question(
     *,
     weights: str | os.PathLike[str] | None = None,
     parser: str | None = None,
+    relations: str | os.PathLike[str] | None = None,
     device: str | None = None,
 ) -> Reply:
     """Answer a question about an image file, which is extracted as the run's training images were.
@@ -81,6 +82,7 @@ def ask_question(
         question: at most 2,000 characters.
         weights: the run's detector, if it is no longer where it was.
         parser: the run's spaCy model, if it is a folder rather than installed.
+        relations: the relation run, if the head was trained on learned scene graphs.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
     """
     words = _words_of(question)
@@ -99,7 +101,7 @@ def ask_question(
     if trained.settings.task != "answering":
         raise RegionfeatError(f"{trained.path} writes captions; use `regionfeat caption`")
     settings, preparation = trained.settings, trained.manifest["preparation"]
-    regions = None if settings.blind else extractor_of(trained, weights, device)(image)
+    regions = None if settings.blind else extractor_of(trained, weights, device, relations)(image)
     walking = preparation["walks"], preparation["walk_length"]
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)

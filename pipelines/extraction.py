@@ -25,6 +25,7 @@ from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.extract.sources import ImageFile, Part, find_images
 from regionfeat.pipelines.extract_job import ExtractJob, Unit
 from regionfeat.pipelines.pending import still_to_do
+from regionfeat.pipelines.relating import Edges, replace_edges, require_no_learned_edges
 from regionfeat.pipelines.runner import Scale, open_runner
 from regionfeat.pipelines.worker_process import WorkerProcess
 
@@ -42,6 +43,7 @@ class ExtractionReport(NamedTuple):
     failed: list[Failure]
     skipped: int  # not images
     without_boxes: int = 0
+    related: int = 0  # stored images whose edges were replaced, given here or not
 
 
 def extract_images(
@@ -49,6 +51,7 @@ def extract_images(
     out: str | os.PathLike[str],
     *,
     boxes: Paths = (),
+    relations: str | os.PathLike[str] | None = None,
     root: str | os.PathLike[str] | None = None,
     part: str | None = None,
     shard_size: int = SHARD_SIZE,
@@ -64,6 +67,7 @@ def extract_images(
         images: folders, image files, or text files of paths.
         out: the store, which is made if need be.
         boxes: annotation files, tables or stores whose boxes are to be the regions. Images with none are left out.
+        relations: a relation run, or "geometric", which then gives every image in the store its edges.
         root: ids become paths below this folder.
         part: "I/N" takes the Ith of N stable shares of the images.
         shard_size: the most images in one shard.
@@ -85,7 +89,10 @@ def extract_images(
         raise RegionfeatError(f"no images in {', '.join(map(os.fspath, inputs))} ({found.skipped:,} other files)")
     if found.images and not found.in_other_parts and all(image.size < 0 for image in found.images):
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
+    edges = None if relations is None else Edges(relations)
     recipe = Recipe.from_settings(checked)
+    if edges:
+        edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
     given = find_boxes(box_files, [image.id for image in found.images]) if box_files and found.images else {}
 
     out, pending = Path(out), [image for image in found.images if image.id in given] if given else found.images
@@ -98,6 +105,8 @@ def extract_images(
             fold_journal(out)
             forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
             pending = still_to_do(pending, Store(out))
+            if pending and not edges:
+                require_no_learned_edges(Store(out))
             if given:
                 require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), Store(out))
         with folding(out):
@@ -109,12 +118,13 @@ def extract_images(
             failed = sorted(
                 Failure(image_id, str(error)) for image_id, error in journaled(out, failed_only=True).items()
             )
+        related = replace_edges(out, edges, shard_size) if edges else 0
         parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
         STORE.write_manifest(out, {**manifest, "parts": parts, "finished": True})
 
     if failed and len(failed) == total:
         raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
-    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes)
+    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related)
 
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:

@@ -20,6 +20,7 @@ from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.pipelines.relating import Edges
 
 ImagePath = str | os.PathLike[str]
 Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
@@ -40,6 +41,7 @@ class Extractor:
         regions: a count such as 36, or a range such as "10-100".
         size: the short side, in pixels, at which the detector sees each image. By default, the weights' own.
         grid: the regions are the cells of a grid with so many along each side.
+        relations: a run from `train_relations`, whose learned edges replace the geometric ones.
         engine: "tuned", or "detectron2" for the slow reference.
         precision: "auto" for the fastest arithmetic that keeps parity, or "fp32".
         dtype: the features' type, "float16" or "float32".
@@ -53,22 +55,27 @@ class Extractor:
         regions: int | str = _DEFAULTS.regions,
         size: int | None = _DEFAULTS.size,
         grid: int | None = _DEFAULTS.grid,
+        relations: str | os.PathLike[str] | None = None,
         engine: str = _DEFAULTS.engine,
         precision: str = _DEFAULTS.precision,
         dtype: str = _DEFAULTS.dtype,
         device: str | None = _DEFAULTS.device,
     ) -> None:
         settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device, grid)
-        self._load(Recipe.from_settings(settings), None)
+        edges = None if relations is None else Edges(relations)
+        self._load(Recipe.from_settings(settings), None, edges)
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, settled_precision: str | None) -> Self:
+    def from_recipe(cls, recipe: Recipe, settled_precision: str | None, edges: Edges | None = None) -> Self:
         """An extractor that carries on with the arithmetic that a store has settled on, if it has."""
         extractor = cls.__new__(cls)
-        extractor._load(recipe, settled_precision)
+        extractor._load(recipe, settled_precision, edges)
         return extractor
 
-    def _load(self, recipe: Recipe, precision: str | None) -> None:
+    def _load(self, recipe: Recipe, precision: str | None, edges: Edges | None) -> None:
+        if edges:
+            edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
+        self._find_edges = edges.finder(recipe.weights.labels) if edges else None
         self.device = torch.device(choose_device(recipe.settings.device, usable_gpus()))
         self._model = RegionModel(recipe, self.device, precision)
         self.precision = self._model.precision.name
@@ -108,6 +115,8 @@ class Extractor:
         except UnreadableImageError as error:
             return error
         graph = geometric_scene_graph(regions, self._model.recipe.weights.family.graph_confidence)
+        if self._find_edges:
+            graph = self._find_edges(regions, graph.objects)
         return dataclasses.replace(regions, scene_graph=graph)
 
 

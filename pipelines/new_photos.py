@@ -5,15 +5,22 @@ from typing import TYPE_CHECKING
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.fingerprint import require_same
+from regionfeat.data.graph_origins import GraphOrigin
 from regionfeat.extract.recipe import GIVEN_BOXES, Recipe
 from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
+from regionfeat.pipelines.relating import Edges
 
 if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor
     from regionfeat.train.run import Run
 
 
-def extractor_of(run: "Run", weights: str | os.PathLike[str] | None, device: str | None) -> "Extractor":
+def extractor_of(
+    run: "Run",
+    weights: str | os.PathLike[str] | None,
+    device: str | None,
+    relations: str | os.PathLike[str] | None = None,
+) -> "Extractor":
     from regionfeat.pipelines.extractor import Extractor
 
     fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
@@ -22,11 +29,7 @@ def extractor_of(run: "Run", weights: str | os.PathLike[str] | None, device: str
             f"{run.path} was trained on imported features, so it has no detector for a new photo. "
             "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
         )
-    if run.settings.uses_graphs and (source := run.manifest["preparation"]["scene_graphs"]) != "geometric":
-        raise RegionfeatError(
-            f"{run.path} was trained on {source} scene graphs, which a new photo lacks. "
-            "Train on a dataset prepared without --scene-graphs"
-        )
+    edges = _edges_of(run, relations) if run.settings.uses_graphs else None
     if fingerprint["regions"] == GIVEN_BOXES:
         raise RegionfeatError(
             f"{run.path} was trained on given boxes, which a new photo lacks. "
@@ -48,4 +51,24 @@ def extractor_of(run: "Run", weights: str | os.PathLike[str] | None, device: str
             raise
         raise WeightsUnavailableError(f"{run.path} needs {settings.weights}, which cannot be had. {cure}") from error
     require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
-    return Extractor.from_recipe(recipe, extraction["precision"])
+    return Extractor.from_recipe(recipe, extraction["precision"], edges)
+
+
+def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> Edges | None:
+    preparation = run.manifest["preparation"]
+    needed = GraphOrigin(preparation["scene_graphs"], preparation.get("relation_run"))
+    edges = None if relations is None else Edges(relations)
+    given = edges.origin if edges else GraphOrigin("geometric", None)
+    if given == needed:
+        return edges
+    if needed.run:
+        raise RegionfeatError(
+            f"{run.path} was trained on scene graphs {needed}, not {given}. "
+            f"Pass --relations with the relation run whose id, in `regionfeat inspect`, is {needed.run}"
+        )
+    if needed.source == "geometric":
+        raise RegionfeatError(f"{run.path} was trained on geometric scene graphs; leave out --relations")
+    raise RegionfeatError(
+        f"{run.path} was trained on {needed} scene graphs, which a new photo lacks. "
+        "Train on a dataset prepared without --scene-graphs"
+    )

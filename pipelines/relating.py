@@ -32,7 +32,7 @@ class Edges:
     """What `--relations` names: a relation run, or the word "geometric". Loads no torch until `finder` is called."""
 
     def __init__(self, relations: str | os.PathLike[str]) -> None:
-        self._run = None if os.fspath(relations) == GEOMETRIC else RelationRun(relations)
+        self._run = None if relations == GEOMETRIC else RelationRun(relations)
         self.origin = GraphOrigin("learned", self._run.id) if self._run else GraphOrigin("geometric", None)
 
     def require_suitable(self, fingerprint: Mapping[str, Any], labels: Labels) -> None:

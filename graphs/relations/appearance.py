@@ -52,14 +52,14 @@ class StoredObjects:
         self._images, self._store = images, store
         self._ids = [finder.find(image.reference, image.naming) for image in images]
         self.stored = [image_id for image_id in self._ids if image_id]
-        if not self.stored:
-            raise RegionfeatError(
-                f"none of the annotated images, such as {images[0].reference}, is in {store.path}, whose ids look "
-                f"like {next(iter(store))}. Extract them into it, or leave out --store"
-            )
 
     def sample(self) -> Tensor:
         """The features of some of the images, (regions, D)."""
+        if not self.stored:
+            raise RegionfeatError(
+                f"none of the annotated images, such as {self._images[0].reference}, is in {self._store.path}, whose "
+                f"ids look like {next(iter(self._store))}. Extract them into it, or leave out --store"
+            )
         chosen = self.stored[:: -(-len(self.stored) // _SAMPLED_IMAGES)]
         return torch.from_numpy(np.concatenate([self._store.features(image_id) for image_id in chosen])).float()
 
@@ -79,9 +79,8 @@ class StoredObjects:
                     rows[found] = reduction(torch.from_numpy(regions.features[overlaps.argmax(axis=1)[found]])).half()
                     matched += int(found.sum())
                 progress.update(done)
-        if not matched:
-            raise RegionfeatError(f"no region of {self._store.path} overlaps an annotated box; extract with --boxes")
-        _log.info(
+        _log.log(
+            logging.INFO if 2 * matched > len(table) else logging.WARNING,
             "%s of %s images are in the store, and %s of %s objects have a region's features",
             *(f"{count:,}" for count in (len(self.stored), len(counts), matched, len(table))),
         )

@@ -14,6 +14,8 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import Paths, as_paths
 from regionfeat.graphs.relations.geometry import frame_of
 
+_MOST_DRAWS = 10
+
 
 def read_related_images(paths: Paths) -> list[AnnotatedImage]:
     """Those with a relation. That an image has none says only that nobody annotated it."""
@@ -83,9 +85,11 @@ class UnrelatedPairs:
         self.related, self.count = len(self._related), int(self._ends[-1]) - len(self._related)
 
     def draw(self, wanted: int) -> Tensor:
-        """(wanted, 2), with repeats; or none, if every pair is related."""
+        """(wanted, 2), with repeats; or fewer, if nearly every pair is related."""
         found = torch.zeros(0, 2, dtype=torch.int64)
-        while self.count and len(found) < wanted:
+        for _ in range(_MOST_DRAWS):
+            if not self.count or len(found) >= wanted:
+                break
             numbers = torch.randint(int(self._ends[-1]), (max(wanted, 1000),))
             images = torch.searchsorted(self._ends, numbers, right=True)
             within, others = self._ends[images] - 1 - numbers, self._counts[images] - 1

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from regionfeat.data.comparison import box_overlaps
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 from regionfeat.data.run import BEST, VOCABULARY
@@ -49,7 +50,9 @@ class RelationPredictor:
         if len(objects) < 2:
             return SceneGraph("learned", objects, ())
         rows, names = [thing.row for thing in objects], [thing.name for thing in objects]
-        features = torch.from_numpy(regions.features[rows, : len(self.head.reduction.mean)])
+        if (width := len(self.head.reduction.mean)) not in (0, regions.features.shape[1]):  # imports with one name
+            raise RegionfeatError(f"the relation run takes features {width} wide; train one with --store on these")
+        features = torch.from_numpy(regions.features[rows, :width])
         scores = self.scores(names, boxes := regions.boxes[rows], self.head.reduction(features))
 
         sureness = region_scores(regions)[rows].astype(np.float64)

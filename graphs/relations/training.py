@@ -11,6 +11,7 @@ from torch import Tensor
 
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.dataset import WordVectors
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import Paths, as_paths, digest, replacing, write_json
 from regionfeat.data.fingerprint import require_same
 from regionfeat.data.folders import RELATION_RUN
@@ -135,7 +136,10 @@ def _train(out: Path, manifest: dict[str, Any], corpus: Corpus, words: WordVecto
         head = RelationHead(sizes)
         if training.stored:
             head.reduction.fit(training.stored.sample())
-        fitter = Fitter(head, sizes, corpus, words, training.appearances(head.reduction))
+        appearances = training.appearances(head.reduction)
+        if training.stored and not appearances.any():
+            raise RegionfeatError("no region in the store overlaps an annotated box; extract the images with --boxes")
+        fitter = Fitter(head, sizes, corpus, words, appearances)
         RELATION_RUN.write_manifest(out, manifest)  # only now, since the inputs may have been refused
         RELATION_RUN.clear(out)
         counts = (f"{count:,}" for count in (len(corpus.relations), len(training.images), epochs))

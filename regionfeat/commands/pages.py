@@ -39,6 +39,7 @@ def view(path: Path, out: Path, **options: Any) -> None:
 @json_option
 @click.option("--weights", metavar="W", help="The run's detector, if it has moved.")
 @click.option("--parser", metavar="FOLDER", help="The run's spaCy model, if it is not an installed one.")
+@click.option("--relations", type=PATH, metavar="RUN", help="The relation run that gave its scene graphs their edges.")
 @device_option
 @_overwrite_option
 def ask(

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import regionfeat
 from regionfeat.commands.options import PATH, BeamCommand, device_option, overwrite_option
@@ -17,7 +18,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 
 
 @click.command(cls=BeamCommand)
-@click.argument("images", nargs=-1, required=True, type=PATH)
+@click.argument("images", nargs=-1, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
 @click.option(
     "--weights",
@@ -33,6 +34,11 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     type=PATH,
     metavar="FILE",
     help="Use these boxes as the regions: COCO, Visual Genome or GQA annotations, a store, or a table.",
+)
+@click.option(
+    "--relations",
+    metavar="RUN|geometric",
+    help="Give all the store's scene graphs this relation run's edges. Stored features are left as they are.",
 )
 @click.option("--grid", type=int, metavar="N", help="Use the cells of an N x N grid as the regions.")
 @click.option(
@@ -62,13 +68,27 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Store each image's regions and scene graph.
 
-    IMAGES are folders, image files, or .txt files with a path on each line.
+    IMAGES are folders, image files, or .txt files with a path on each line. With --relations they can be
+    left out, and only the store's edges are replaced.
     """
+    if not images:
+        _relate(ctx, out, options)
+        return
     report = regionfeat.extract_images(images, out, **options)
     failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
     others = {"already stored": report.already_stored, "failed": len(failed), "not images": report.skipped}
     others["left out, having no boxes"] = report.without_boxes
+    others["given new edges"] = report.related
     _account(ctx, f"{out}: {report.extracted:,} extracted", others, failed)
+
+
+def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
+    relations, shard_size = options.pop("relations"), options.pop("shard_size")
+    if relations is None:
+        raise click.UsageError("Give IMAGES, or --relations to replace only the store's edges.")
+    if idle := [f"--{name}" for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE]:
+        click.echo(f"With no IMAGES, these have no effect: {', '.join(idle)}", err=True)
+    click.echo(f"{out}: {regionfeat.relate_store(out, relations, shard_size=shard_size):,} given new edges")
 
 
 @click.command("import")
