@@ -1,0 +1,1 @@
+"""Training the Visual Genome network on detectron2."""

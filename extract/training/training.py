@@ -1,0 +1,209 @@
+"""`train-detector`, from the user's files to a folder of weights and its scores."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+
+from regionfeat.data.annotations.boxes import read_annotated_images
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.files import Paths, as_paths, digest, file_digest, read_json, remove, replacing, write_json
+from regionfeat.data.folders import Kind
+from regionfeat.data.hardware import choose_device
+from regionfeat.data.run import LAST, METRICS
+from regionfeat.extract.precision import fastest_precision
+from regionfeat.extract.training.examples import Example, encode, find_photos, split, unusable
+from regionfeat.extract.training.exclusion import without_listed
+from regionfeat.extract.training.settings import choose_settings
+from regionfeat.extract.training.vocabulary import FILES, commonest_words, read_vocabulary
+
+try:
+    from regionfeat.extract.training.evaluation import evaluate
+    from regionfeat.extract.training.loop import Job, restore, run_steps
+    from regionfeat.extract.training.network import TrainableDetector
+    from regionfeat.extract.training.standardising import standardised_inputs
+    from regionfeat.extract.training.start import find_start
+    from regionfeat.extract.training.workers import run_in_workers
+except ImportError as error:
+    _IMPORT_ERROR: ImportError | None = error  # reported on use, so that the name can be imported and read about
+else:
+    _IMPORT_ERROR = None
+
+_WEIGHTS, _REPORT = "model.safetensors", "report.json"
+DETECTOR = Kind("detector", 1, "train-detector", (_REPORT, _WEIGHTS, "config.json", *FILES, LAST, METRICS))
+
+_MOST_TRAINING_IMAGES_SCORED = 50
+
+_log = logging.getLogger(__name__)
+
+
+def train_detector(
+    images: Paths,
+    annotations: Paths,
+    out: str | os.PathLike[str],
+    *,
+    preset: str = "paper",
+    settings: Mapping[str, Any] | None = None,
+    init: str | os.PathLike[str] | None = None,
+    imagenet: str | os.PathLike[str] | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    exclude: Paths = (),
+    device: str | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Train the Visual Genome network, or resume doing so, and return its scores. `out` then serves as `weights`.
+
+    Args:
+        images: folders, files or lists of paths, as for extraction.
+        annotations: Visual Genome's files or folder, or COCO instances.
+        preset: "paper", or "small" for a CPU.
+        settings: changes to the preset, by the names in `DetectorSettings`.
+        init: a detector to fine-tune, in place of ImageNet weights.
+        imagenet: a timm ResNet's hub name, or a file of timm's or torchvision's.
+        labels: a folder of vocabularies. By default they are the commonest words.
+        exclude: lists of photos to leave out, by their own names or COCO's.
+        workers: processes; by default one for each GPU.
+    """
+    if _IMPORT_ERROR:
+        raise RegionfeatError(
+            f"training a detector needs detectron2, which cannot be loaded ({_IMPORT_ERROR}). "
+            "Install it with `conda install -c conda-forge detectron2`"
+        )
+    out, chosen = Path(out), choose_settings(preset, settings or {})
+    where, workers = _hardware(device, workers)
+    start = find_start(chosen, os.fspath(init) if init else None, os.fspath(imagenet) if imagenet else None)
+    if start.file.resolve().parent == out.resolve():
+        raise SettingError(f"training would start from the weights in {out} and replace them; choose another --out")
+    if (settings or {}).get("depth", start.architecture.depth) != start.architecture.depth:
+        raise SettingError(f"{init} is a ResNet-{start.architecture.depth}; leave out --depth")
+    chosen = dataclasses.replace(chosen, depth=start.architecture.depth)
+
+    kept = annotated = read_annotated_images(as_paths(annotations))
+    for listing in as_paths(exclude):
+        kept = without_listed(kept, listing)
+    if not kept:
+        raise RegionfeatError("no annotated image is left to train on; check the annotations and --exclude")
+    photos = find_photos(images, kept)
+    counts = {"excluded": len(annotated) - len(kept), "without_image": len(kept) - len(photos)}
+
+    with DETECTOR.claim(out) as manifest, torch.random.fork_rng(range(torch.cuda.device_count())):
+        earlier = None if overwrite else manifest
+        failed = earlier["failed"] if earlier else unusable(photos, chosen.size)
+        parts = split(
+            [photo for photo in photos if photo.annotations.reference not in failed], chosen.holdout, chosen.seed
+        )
+        if labels:
+            vocabulary = read_vocabulary(Path(labels))
+        else:
+            vocabulary = commonest_words((photo.annotations for photo in parts[0]), chosen.objects, chosen.attributes)
+        training, held_out = (encode(part, vocabulary) for part in parts)
+        if not training:
+            raise RegionfeatError("no readable image has a box of a known class; check the images and any --labels")
+
+        # What is left to the machine is settled once, so that a job can resume on another.
+        batch_size = chosen.batch_size or (earlier["recipe"]["batch_size"] if earlier else workers)
+        precision = chosen.precision
+        if precision == "auto":
+            precision = earlier["recipe"]["precision"] if earlier else _faster_precision(where)
+        chosen = dataclasses.replace(chosen, batch_size=batch_size, precision=precision)
+        recipe = dataclasses.asdict(chosen)
+        sources = {
+            "starting weights": file_digest(start.file),
+            "labels": digest([vocabulary.object_ids, vocabulary.attribute_ids]),
+            "images or annotations": _digest(training + held_out),
+        }
+        if earlier:
+            _refuse_changes(out, earlier, recipe, sources)
+            if (out / _REPORT).exists():
+                _log.info("%s is already trained", out)
+                return read_json(out / _REPORT)
+        if batch_size % workers:
+            raise SettingError(f"{workers} workers cannot share a batch of {batch_size}; change --workers")
+
+        job = Job(out, start, vocabulary.labels, chosen, batch_size, training)
+        model = start.build(job.labels, chosen)  # before anything is deleted, since it may be refused
+        if not earlier:
+            DETECTOR.clear(out)
+            DETECTOR.write_manifest(out, {"recipe": recipe, "sources": sources, "failed": failed})
+        counts |= {"objects": len(job.labels.objects), "attributes": len(job.labels.attributes)}
+        _log.info(
+            "Training %s classes and %s attributes on %s images", counts["objects"], counts["attributes"], len(training)
+        )
+        _train(job, model, where, workers)
+        vocabulary.write(out)
+        start.architecture.write(out)
+        with replacing(out / _WEIGHTS) as temporary:
+            temporary.write_bytes(
+                save({name: tensor.cpu().contiguous() for name, tensor in model.checkpoint().items()})
+            )
+
+        scored = held_out or training[:_MOST_TRAINING_IMAGES_SCORED]
+        report = {
+            "training_images": len(training),
+            **counts,
+            "failed": [{"id": name, "reason": reason} for name, reason in failed.items()],
+            "scored_on": "held-out images" if held_out else "training images",
+            "scored_images": len(scored),
+            "scored_boxes": sum(int((~example.crowd).sum()) for example in scored),
+            **evaluate(model, scored, training),
+        }
+        write_json(out / _REPORT, report)
+        remove(out / LAST)
+        return report
+
+
+def _train(job: "Job", model: "TrainableDetector", device: torch.device, workers: int) -> None:
+    try:
+        with standardised_inputs(model.to(device), job.examples):
+            if workers == 1:
+                run_steps(job, model)
+            else:
+                run_in_workers(job, device.type, workers)
+                restore(job.out, model)
+    except torch.OutOfMemoryError as error:
+        raise RegionfeatError(f"{device} ran out of memory; free some, or lower --size or --regions") from error
+
+
+def _hardware(requested: str | None, workers: int | None) -> tuple[torch.device, int]:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = choose_device(requested, gpus)
+    if workers is None:
+        workers = gpus if device == "cuda" else 1
+    if workers < 1:
+        raise SettingError(f"workers must be at least 1, not {workers}")
+    if device != "cpu" and workers > (gpus if device == "cuda" else 1):
+        raise SettingError(f"{workers} workers need a GPU each, and {device} gives fewer; lower --workers")
+    return torch.device(device), workers
+
+
+def _faster_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if fastest_precision(device).dtype == torch.bfloat16 else "fp32"
+
+
+def _digest(examples: list[Example]) -> str:
+    """Paths are left out, so that the images may move."""
+    total = hashlib.sha256()
+    for example in examples:
+        total.update(repr((example.name, example.size, os.path.getsize(example.path))).encode())
+        for array in (example.boxes, example.classes, example.attributes, example.crowd):
+            total.update(array.tobytes())
+    return total.hexdigest()
+
+
+def _refuse_changes(out: Path, earlier: dict[str, Any], recipe: dict[str, Any], sources: dict[str, str]) -> None:
+    before = earlier["recipe"]
+    changes = [f"{name} {before.get(name)}, not {value}" for name, value in recipe.items() if before.get(name) != value]
+    changes = changes or [f"other {name}" for name, value in sources.items() if earlier["sources"][name] != value]
+    if changes:
+        raise RegionfeatError(
+            f"{out} was started with {'; '.join(changes)}. Run it as before, choose another --out, or pass --overwrite"
+        )
