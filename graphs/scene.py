@@ -8,8 +8,8 @@ from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 ATTRIBUTE_CONFIDENCE = 0.2
 MOST_RELATIONS = 20
 MOST_PER_SUBJECT = 3
-SAME_THING_IOU = 0.7
 
+_SAME_THING_IOU = 0.7
 _INSIDE_SHARE = 0.9
 PREDICATES = ("in", "left of", "right of", "above", "below")
 
@@ -54,7 +54,7 @@ def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: li
     clarity[inside] = ((areas[:, None] / areas) ** 0.25)[inside]  # a snug container says more than "in the room"
 
     order = np.argsort(np.argsort(areas, kind="stable"))
-    distinct = overlaps < SAME_THING_IOU * (areas[:, None] + areas - overlaps)
+    distinct = overlaps < _SAME_THING_IOU * (areas[:, None] + areas - overlaps)
     strengths = scores[:, None] * scores * clarity * (distinct & (order[:, None] < order))
 
     targets = np.argsort(-strengths, axis=1, kind="stable")[:, :MOST_PER_SUBJECT]

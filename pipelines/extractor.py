@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -20,7 +20,9 @@ from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.scene import geometric_scene_graph
-from regionfeat.pipelines.relating import Edges
+
+if TYPE_CHECKING:
+    from regionfeat.pipelines.relating import Edges
 
 ImagePath = str | os.PathLike[str]
 Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
@@ -62,17 +64,21 @@ class Extractor:
         device: str | None = _DEFAULTS.device,
     ) -> None:
         settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device, grid)
-        edges = None if relations is None else Edges(relations)
+        edges = None
+        if relations is not None:  # Imported here, so that extracting by itself needs neither pyarrow nor LMDB.
+            from regionfeat.pipelines.relating import Edges
+
+            edges = Edges(relations)
         self._load(Recipe.from_settings(settings), None, edges)
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, settled_precision: str | None, edges: Edges | None = None) -> Self:
+    def from_recipe(cls, recipe: Recipe, settled_precision: str | None, edges: "Edges | None" = None) -> Self:
         """An extractor that carries on with the arithmetic that a store has settled on, if it has."""
         extractor = cls.__new__(cls)
         extractor._load(recipe, settled_precision, edges)
         return extractor
 
-    def _load(self, recipe: Recipe, precision: str | None, edges: Edges | None) -> None:
+    def _load(self, recipe: Recipe, precision: str | None, edges: "Edges | None") -> None:
         if edges:
             edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
         self._find_edges = edges.finder(recipe.weights.labels) if edges else None

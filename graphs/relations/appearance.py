@@ -53,13 +53,15 @@ class StoredObjects:
         self._ids = [finder.find(image.reference, image.naming) for image in images]
         self.stored = [image_id for image_id in self._ids if image_id]
 
-    def sample(self) -> Tensor:
-        """The features of some of the images, (regions, D)."""
+    def require_any(self) -> None:
         if not self.stored:
             raise RegionfeatError(
                 f"none of the annotated images, such as {self._images[0].reference}, is in {self._store.path}, whose "
                 f"ids look like {next(iter(self._store))}. Extract them into it, or leave out --store"
             )
+
+    def sample(self) -> Tensor:
+        """The features of some of the images, (regions, D)."""
         chosen = self.stored[:: -(-len(self.stored) // _SAMPLED_IMAGES)]
         return torch.from_numpy(np.concatenate([self._store.features(image_id) for image_id in chosen])).float()
 

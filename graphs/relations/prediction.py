@@ -18,7 +18,9 @@ from regionfeat.data.text import tokenise
 from regionfeat.graphs.relations.head import UNKNOWN, PairScores, RelationHead, Sizes
 from regionfeat.graphs.relations.run import RelationRun
 from regionfeat.graphs.relations.words import label_vectors
-from regionfeat.graphs.scene import MOST_PER_SUBJECT, MOST_RELATIONS, SAME_THING_IOU, region_scores
+from regionfeat.graphs.scene import MOST_PER_SUBJECT, MOST_RELATIONS, region_scores
+
+_NESTED_SHARE = 0.8
 
 
 class RelationPredictor:
@@ -56,14 +58,20 @@ class RelationPredictor:
         scores = self.scores(names, boxes := regions.boxes[rows], self.head.reduction(features))
 
         sureness = region_scores(regions)[rows].astype(np.float64)
-        one_thing = (box_overlaps(boxes, boxes) >= SAME_THING_IOU) & (np.array(names)[:, None] == names)
         likely = (scores.related > self.head.related_share).numpy()  # more so than a pair taken at random
-        strengths = scores.strengths.numpy() * sureness[:, None] * sureness * (likely & ~one_thing)
+        strengths = scores.strengths.numpy() * sureness[:, None] * sureness * (likely & ~_one_thing(names, boxes))
         relations = (
             Relation(rows[subject], self.predicates[scores.predicates[subject, target]], rows[target], strength)
             for subject, target, strength in _strongest(strengths)
         )
         return SceneGraph("learned", objects, tuple(relations))
+
+
+def _one_thing(names: list[str], boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Nested boxes with one name, (N, N). Detectors give many such, and "sky in sky" says nothing."""
+    areas, overlaps = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), box_overlaps(boxes, boxes)
+    shared = overlaps * (areas[:, None] + areas) / (1 + overlaps)
+    return (shared >= _NESTED_SHARE * np.minimum(areas[:, None], areas)) & (np.array(names)[:, None] == names)
 
 
 def _strongest(strengths: NDArray[np.float64]) -> list[tuple[int, int, float]]:

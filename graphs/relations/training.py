@@ -81,6 +81,8 @@ def train_relations(
             _Split(part, StoredObjects(part, opened, images) if part and opened is not None else None)
             for part in _read(annotations, as_paths(val), seed)
         )
+        if training.stored:
+            training.stored.require_any()
         corpus = Corpus.of(training.images)
         words, vectors_name = label_words(vectors, corpus.labels)
         width = 0 if opened is None else opened.feature_width

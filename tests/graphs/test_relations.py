@@ -19,7 +19,9 @@ from regionfeat.data.store_writer import StoreWriter
 from regionfeat.data.tables import read_table, write_table
 from regionfeat.graphs.relations.corpus import Corpus, UnrelatedPairs, read_related_images
 from regionfeat.graphs.relations.head import PairScores
+from regionfeat.graphs.relations.prediction import RelationPredictor
 from regionfeat.graphs.relations.prior import FrequencyPrior
+from regionfeat.graphs.relations.run import RelationRun
 from regionfeat.graphs.relations.scores import Scorer
 from regionfeat.graphs.relations.words import label_words
 from regionfeat.graphs.scene import geometric_scene_graph
@@ -119,6 +121,15 @@ def test_only_related_pairs_get_edges_and_new_labels_go_by_their_vectors(run, tm
     regionfeat.relate_store(store, run)
     found = [{relation[:3] for relation in regions.relations} for regions in regionfeat.open_store(store).values()]
     assert found == [{(0, side, 2), (1, "sniffs", 2)} for side in ("left of", "right of")]
+
+
+def test_a_thing_detected_twice_is_not_related_to_itself(run):
+    predictor = RelationPredictor(RelationRun(run))
+    predictor.head.classifier[-1].bias.data[0] = 100  # so that every pair is taken as related
+    regions = scene("a.jpg", ("cat", "cat", "cat", "dog"), (0, 5, 40, 0))
+    graph = predictor.with_learned_edges(regions, regions.scene_graph.objects)
+    pairs = sorted(tuple(sorted((edge.subject, edge.object))) for edge in graph.relations)
+    assert pairs == [(0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
 
 
 def test_features_are_used_and_tie_the_head_to_their_detector(cli, tmp_path, store):
