@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from regionfeat.data.store import open_store as open_store
     from regionfeat.data.verification import verify as verify
     from regionfeat.extract.downloading import download_weights as download_weights
+    from regionfeat.extract.training.training import train_detector as train_detector
+    from regionfeat.graphs.relations.training import train_relations as train_relations
     from regionfeat.pages.viewing import write_page as write_page
     from regionfeat.pipelines.asking import ask_question as ask_question
     from regionfeat.pipelines.captioning import caption_images as caption_images
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor as Extractor
     from regionfeat.pipelines.importing import import_features as import_features
     from regionfeat.pipelines.preparation import prepare_dataset as prepare_dataset
+    from regionfeat.pipelines.relating import relate_store as relate_store
     from regionfeat.train.collate import collate as collate
     from regionfeat.train.evaluation import evaluate_run as evaluate_run
     from regionfeat.train.training import train_head as train_head
@@ -52,7 +55,10 @@ _HOMES = {
     "open_dataset": "data.dataset",
     "open_store": "data.store",
     "prepare_dataset": "pipelines.preparation",
+    "relate_store": "pipelines.relating",
+    "train_detector": "extract.training.training",
     "train_head": "train.training",
+    "train_relations": "graphs.relations.training",
     "verify": "data.verification",
     "write_page": "pages.viewing",
 }

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
-from regionfeat.commands import checks, learning, pages, stores
+from regionfeat.commands import checks, detector, learning, pages, relations, stores
 from regionfeat.commands.options import PATH, device_option
 from regionfeat.console import WITHIN_A_COMMAND, Commands
 
 _COMMANDS = [
     *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
     *(learning.prepare, learning.train, learning.evaluate),
+    *(detector.train_detector, relations.train_relations),
     *(checks.inspect, checks.verify, checks.compare),
     *(pages.view, pages.ask, pages.caption),
 ]

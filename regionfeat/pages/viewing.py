@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.folders import DATASET, RUN, STORE, kind_name
+from regionfeat.data.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
 from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.cards import answer_card
 from regionfeat.pages.data_pages import dataset_page, store_page
@@ -64,6 +64,8 @@ def _folder_page(path: Path, settings: PageSettings, dataset: Path | None, devic
         from regionfeat.pages.run_page import run_page  # which loads torch
 
         return run_page(path, settings, dataset, device)
+    if kind == RELATION_RUN.name:
+        raise RegionfeatError(f"{path} is a relation run, which has no page; view a store after `extract --relations`")
     if kind not in (STORE.name, DATASET.name):
         raise RegionfeatError(f"{path} {'is not a store, dataset or run' if path.exists() else 'does not exist'}")
     if dataset:
