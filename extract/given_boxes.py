@@ -1,23 +1,13 @@
-"""Which boxes the user has given for which image. Loads no torch."""
+"""One image's boxes, as the user gave them. Loads no torch."""
 
-import logging
-import os
-from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regionfeat.data.annotations.boxes import read_annotated_images
-from regionfeat.data.annotations.image_ids import ImageFinder
-from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.data.folders import kind_name
-from regionfeat.data.store import Store
+from regionfeat.data.errors import UnreadableImageError
 
 MOST_BOXES = 10_000
-
-_log = logging.getLogger(__name__)
 
 
 class GivenBoxes(NamedTuple):
@@ -36,44 +26,3 @@ class GivenBoxes(NamedTuple):
         if not (np.isfinite(boxes).all() and (boxes[:, :2] <= boxes[:, 2:]).all()):
             raise UnreadableImageError("a box is not finite, or ends before it starts; give x1, y1, x2, y2")
         return boxes.clip(0, np.array([width, height] * 2, np.float32))
-
-
-def find_boxes(paths: Sequence[Path], image_ids: Sequence[str]) -> dict[str, GivenBoxes]:
-    """By image id, from annotation files or stores. Images that have none are left out."""
-    finder = ImageFinder(image_ids, cure="Extract one folder at a time")
-    found: dict[str, GivenBoxes] = {}
-    stores = [path for path in paths if kind_name(path)]
-
-    def add(image_id: str, given: GivenBoxes) -> None:
-        if found.setdefault(image_id, given) is not given:
-            raise RegionfeatError(f"--boxes gives two sets of boxes for {image_id}; keep one")
-
-    for store in map(Store, stores):
-        for reference in store:
-            if (image_id := finder.find(reference, "any")) and len(regions := store[reference]):
-                size = (regions.width, regions.height) if store.manifest["weights"] else None  # An import may guess.
-                add(image_id, GivenBoxes(regions.boxes.copy(), size))
-    files = [path for path in paths if path not in stores]
-    absent = []
-    for image in read_annotated_images(files) if files else ():
-        if not (image_id := finder.find(image.reference, image.naming)):
-            absent.append(image.reference)
-        elif len(image.boxes):
-            add(image_id, GivenBoxes(image.boxes, image.size))
-    if not found:
-        raise RegionfeatError(
-            f"{', '.join(map(os.fspath, paths))} has boxes for none of the images, such as {image_ids[0]}"
-        )
-    if absent:
-        _log.warning("Boxes are also given for %s images that are not here, such as %r", len(absent), absent[0][:80])
-    return found
-
-
-def require_same_boxes(given: dict[str, GivenBoxes], stored_ids: Sequence[str], store: Store) -> None:
-    """The fingerprint says only that boxes were given, so that a store can take one split's file after another's."""
-    for image_id in stored_ids:
-        regions, boxes = store[image_id], GivenBoxes(given[image_id].boxes)
-        if not np.array_equal(regions.boxes, boxes.within(regions.width, regions.height)):
-            raise RegionfeatError(
-                f"{store.path} holds {image_id} with other boxes than these. Use another --out, or --overwrite"
-            )

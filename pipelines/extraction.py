@@ -19,7 +19,8 @@ from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_co
 from regionfeat.data.index import fold_journal, folding, forget_failures, journaled
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Failure, Store
-from regionfeat.extract.given_boxes import GivenBoxes, find_boxes, require_same_boxes
+from regionfeat.extract.box_files import find_boxes, require_same_boxes
+from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.extract.sources import ImageFile, Part, find_images
