@@ -19,12 +19,14 @@ def without_listed(images: list[AnnotatedImage], path: Path) -> list[AnnotatedIm
     own = {image_stem(image.reference) for image in images}
     genome = [image for image in images if image.naming == "visual-genome"]
     unmatched = sorted(entry for entry in coco_ids.values() if image_stem(entry) not in own)
-    if genome and unmatched and all(image.coco_id is None for image in genome):
-        raise RegionfeatError(
-            f"{path} lists {unmatched[0]}, which may be a COCO photo, and the annotations do not say which of theirs "
-            "are COCO's. Add Visual Genome's published image_data.json, which has coco_id; "
-            "or, if these are Visual Genome's own numbers, write them as 42.jpg"
-        )
+    if genome and coco_ids and all(image.coco_id is None for image in genome):
+        if unmatched:
+            raise RegionfeatError(
+                f"{path} lists {unmatched[0]}, which may be a COCO photo, and the annotations do not say which are "
+                "COCO's. Put Visual Genome's published image_data.json, which has coco_id, beside them; "
+                "or, if these are Visual Genome's own numbers, write them as 42.jpg"
+            )
+        _log.warning("The annotations have no coco_id, so the numbers in %s are taken for their own, not COCO's", path)
     kept = [image for image in images if image_stem(image.reference) not in stems and _coco_id(image) not in coco_ids]
     if len(kept) == len(images):
         _log.warning("None of the %s photos in %s is in the annotations, so it leaves nothing out", len(entries), path)

@@ -108,9 +108,9 @@ def _torchvision_block(stage: int, index: int) -> BlockLayers:
 
 
 def _anchors(size: int) -> Tensor:
-    """Caffe's twelve, (12, 4), centred on the first cell, and scaled with the images."""
+    """Caffe's twelve, (12, 4), centred on the first cell, and scaled with the images down to two cells a side."""
     sides = torch.tensor(
         [[width * scale, height * scale] for width, height in _ANCHOR_SHAPES for scale in _ANCHOR_SCALES]
     )
-    halves = sides * size / _ANCHORS_SIZE / 2
+    halves = sides * max(size / _ANCHORS_SIZE, 0.5) / 2
     return vg.STRIDE / 2 + torch.cat([-halves, halves], dim=1)

@@ -17,6 +17,7 @@ from regionfeat.data.files import Paths, as_paths, digest, file_digest, read_jso
 from regionfeat.data.folders import Kind
 from regionfeat.data.hardware import choose_device
 from regionfeat.data.run import LAST, METRICS
+from regionfeat.extract.convolution import cpu_has_bfloat16
 from regionfeat.extract.precision import fastest_precision
 from regionfeat.extract.training.examples import Example, encode, find_photos, split, unusable
 from regionfeat.extract.training.exclusion import without_listed
@@ -121,9 +122,11 @@ def train_detector(
         }
         if earlier:
             _refuse_changes(out, earlier, recipe, sources)
-            if (out / _REPORT).exists():
+            if (out / _REPORT).exists() and (out / _WEIGHTS).exists():
                 _log.info("%s is already trained", out)
                 return read_json(out / _REPORT)
+        if precision == "bf16" and where.type == "cpu" and not cpu_has_bfloat16():
+            raise SettingError("this processor has no bfloat16; train with --precision fp32")
         if batch_size % workers:
             raise SettingError(f"{workers} workers cannot share a batch of {batch_size}; change --workers")
 

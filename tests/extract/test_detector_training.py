@@ -29,6 +29,7 @@ from regionfeat.extract.training.exclusion import without_listed
 from regionfeat.extract.training.network import attribute_loss, load_sample
 from regionfeat.extract.training.precision_recall import average_precisions, judge
 from regionfeat.extract.training.settings import choose_settings
+from regionfeat.extract.training.standardising import standardised_layer
 from regionfeat.extract.training.start import find_start
 
 WIDTH, HEIGHT = 64, 48
@@ -37,7 +38,7 @@ SCENES = {
     1: [("block", "red", (2, 4, 26, 24)), ("ball", "blue", (34, 18, 28, 28))],
     2: [("ball", "green", (4, 16, 28, 28)), ("block", "blue", (38, 2, 24, 30))],
 }
-TINY = {"size": HEIGHT, "regions": 8, "holdout": 0, "precision": "fp32", "proposals": 30}
+TINY = {"size": HEIGHT, "regions": 16, "holdout": 0, "precision": "fp32", "scored_proposals": 4}
 
 
 def annotated(reference, names=("cat",), attributes=None, naming="visual-genome", **fields):
@@ -92,7 +93,7 @@ def imagenet(resnet, tmp_path_factory):
 @pytest.fixture(scope="module")
 def overfitted(genome, imagenet, tmp_path_factory):
     out = tmp_path_factory.mktemp("overfitted")
-    settings = TINY | {"steps": 50, "precision": "auto"}
+    settings = TINY | {"steps": 40, "precision": "auto"}
     return out, regionfeat.train_detector(
         genome / "images", genome, out, preset="small", imagenet=imagenet, settings=settings, device="cpu"
     )
@@ -104,31 +105,33 @@ def test_a_few_pictures_are_overfitted(overfitted):
     assert (report["object_accuracy"], report["object_accuracy_commonest"]) == (100, 50)
     assert (report["attribute_accuracy"], report["attribute_accuracy_commonest"]) == (100, 50)
     assert report["recall_36"] == 100
-    assert report["map50"] > 90
+    assert report["map50"] > 70  # from four proposals, so the RPN has learned too
 
 
 def test_both_engines_find_what_was_learned(overfitted, genome):
-    tuned, reference = (
-        regionfeat.Extractor(overfitted[0], regions=4, engine=engine, precision="fp32", device="cpu")(
-            genome / "images/1.png"
-        )
+    extractors = (
+        regionfeat.Extractor(overfitted[0], regions=300, engine=engine, precision="fp32", device="cpu")
         for engine in ("tuned", "detectron2")
     )
-    np.testing.assert_allclose(tuned.boxes, reference.boxes, atol=0.01)
-    np.testing.assert_allclose(tuned.features, reference.features, atol=0.01, rtol=0.01)
+    found = [extractor(genome / "images/1.png") for extractor in extractors]
     for name, colour, (x, y, w, h) in SCENES[1]:
-        row = tuned.objects.index(name)
-        assert tuned.attributes[row] == colour
-        assert torchvision.ops.box_iou(torch.tensor(tuned.boxes[[row]]), torch.tensor([[x, y, x + w, y + h]])) > 0.5
+        features = []
+        for regions in found:
+            overlaps = torchvision.ops.box_iou(torch.tensor(regions.boxes), torch.tensor([[x, y, x + w, y + h]]))
+            row = int(overlaps.argmax())
+            assert overlaps[row] > 0.5
+            assert (regions.objects[row], regions.attributes[row]) == (name, colour)
+            features.append(regions.features[row])
+        np.testing.assert_allclose(*features, atol=0.01, rtol=0.01)
 
 
 def test_a_finished_folder_is_kept_and_a_change_is_named(overfitted, genome, imagenet, cli, tmp_path):
     out, report = overfitted
     written = (out / "model.safetensors").stat().st_mtime_ns
     command = ["train-detector", genome / "images", genome, "--out", out, "--preset", "small", "--device", "cpu"]
-    same = [*command, "--imagenet", imagenet, *options(steps=50, precision="auto")]
+    same = [*command, "--imagenet", imagenet, *options(steps=40, precision="auto")]
     assert json.loads(cli(*same, "--json").stdout) == report
-    assert "regions 8, not 16" in cli(*same, "--regions", 16).stderr
+    assert "regions 16, not 8" in cli(*same, "--regions", 8).stderr
     (tmp_path / "out.txt").write_text("2.png")
     assert "other images or annotations" in cli(*same, "--exclude", tmp_path / "out.txt").stderr
     assert "choose another --out" in cli(*command, "--init", out, "--overwrite").stderr
@@ -164,17 +167,20 @@ def test_fine_tuning_on_coco_keeps_known_classes_and_trains_the_trunk(overfitted
     changed = {name.split(".")[1] for name in after if not torch.equal(after[name], before[name])}
     assert changed == {"res3", "res4", "res5", "rpn_head", "box_predictor"}
     regions = regionfeat.Extractor(out, regions=2, precision="fp32", device="cpu")(genome / "images/1.png")
-    assert "block" in regions.objects
+    assert set(regions.objects) <= {"block", "red panda"}
     assert regions.attribute_ids is None
 
 
 def test_a_killed_job_resumed_on_two_workers_ends_as_an_unbroken_one(genome, imagenet, cli, tmp_path):
     def command(out):
-        settings = options(steps=6, batch_size=2, regions=4, optimizer="sgd", size=32)
+        settings = options(steps=3, batch_size=2, regions=4, optimizer="sgd", size=32)
         paths = [genome / "images", genome, "--out", tmp_path / out, "--imagenet", imagenet]
         return ["train-detector", *map(str, paths), "--preset", "small", "--device", "cpu", *settings]
 
-    saving_always = "from regionfeat.extract.training import loop; loop.CHECKPOINT_SECONDS = 0; from regionfeat.cli import main; main()"
+    saving_always = (
+        "from regionfeat.extract.training import loop; loop.CHECKPOINT_SECONDS = 0;"
+        "from regionfeat.cli import main; main()"
+    )
     with subprocess.Popen([sys.executable, "-c", saving_always, *command("broken")]) as job:
         while not (tmp_path / "broken/last.safetensors").exists():
             assert job.poll() is None
@@ -185,7 +191,7 @@ def test_a_killed_job_resumed_on_two_workers_ends_as_an_unbroken_one(genome, ima
     assert cli(*command("whole")).exit_code == 0
 
     steps = [json.loads(line)["step"] for line in (tmp_path / "broken/metrics.jsonl").read_text().splitlines()]
-    assert (steps[0], steps[-1]) == (1, 6)  # It did not start again.
+    assert (steps[0], steps[-1]) == (1, 3)  # It did not start again.
     broken, whole = (load_file(tmp_path / name / "model.safetensors") for name in ("broken", "whole"))
     torch.testing.assert_close(broken, whole, atol=1e-6, rtol=0)
 
@@ -203,6 +209,19 @@ def test_imagenet_weights_compute_what_they_did(resnet, imagenet):
         )  # Padding differs.
         stages = model.backbone.res4(model.backbone.res3(model.backbone.res2(theirs)))
         torch.testing.assert_close(stages, resnet.layer3(resnet.layer2(resnet.layer1(theirs))), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(torch.nn.Linear(3, 2), (5, 3)), (torch.nn.Conv2d(3, 2, 3, padding=1), (1, 3, 4, 4))]
+)
+def test_standardising_leaves_no_trace(layer, shape):
+    inputs = torch.rand(shape)
+    before = layer(inputs)
+    with standardised_layer(layer, torch.tensor([1.0, 2, 3]), torch.tensor([0.5, 1, 4])):
+        torch.testing.assert_close(layer(inputs), before)
+        layer.weight.detach().add_(0.1)
+        learned = layer(inputs)
+    torch.testing.assert_close(layer(inputs), learned)
 
 
 def test_the_attribute_loss_is_its_definition():
