@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import digest
-from regionfeat.data.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
+from regionfeat.data.files import digest, read_json
+from regionfeat.data.folders import DATASET, DETECTOR, RELATION_RUN, REPORT, RUN, STORE, kind_name
 from regionfeat.data.graph_origins import graph_origins
 from regionfeat.data.index import SHARDS
 from regionfeat.data.run import best_epoch, has_finished, read_metrics
@@ -19,7 +19,13 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Facts about a store, dataset or run, as plain values that JSON can hold."""
     folder = Path(path)
     kind = kind_name(folder)
-    describers = {STORE.name: _store, DATASET.name: _dataset, RUN.name: _run, RELATION_RUN.name: _relation_run}
+    describers = {
+        STORE.name: _store,
+        DATASET.name: _dataset,
+        RUN.name: _run,
+        RELATION_RUN.name: _relation_run,
+        DETECTOR.name: _detector,
+    }
     if kind not in describers:
         raise RegionfeatError(f"{folder} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
     return {"kind": kind, **describers[kind](folder)}
@@ -82,4 +88,15 @@ def _relation_run(folder: Path) -> dict[str, Any]:
         "finished": manifest["id"] is not None,
         "epochs_done": len(read_metrics(folder)),
         **{name: manifest[name] for name in ("trained_on", "vectors", "detector", "sizes", "settings", "scores")},
+    }
+
+
+def _detector(folder: Path) -> dict[str, Any]:
+    recipe, finished = DETECTOR.read_manifest(folder)["recipe"], (folder / REPORT).exists()
+    steps = max((line["step"] for line in read_metrics(folder)), default=0)
+    return {
+        "finished": finished,
+        "steps_done": steps,
+        "recipe": recipe,
+        **(read_json(folder / REPORT) if finished else {}),
     }

@@ -7,6 +7,8 @@ from regionfeat.data.errors import RegionfeatError
 
 Fingerprint = dict[str, Any]
 
+GIVEN_BOXES = "given boxes"  # as its "regions". Which boxes is left out, so that one store can take several splits.
+
 
 def require_same(recorded: Mapping[str, Any], given: Mapping[str, Any], problem: str, cure: str) -> None:
     """Refuse two sets of settings that differ, naming each difference."""

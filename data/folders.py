@@ -13,6 +13,7 @@ from regionfeat.data.run import BEST, CURVES, LAST, METRICS, VOCABULARY
 
 MANIFEST = "manifest.json"
 DAMAGED = "damaged.json"
+REPORT, TRAINED_WEIGHTS = "report.json", "model.safetensors"
 RECEIPTS = ".parts"
 IMAGE_IDS = "image_ids.jsonl"
 _LOCK = ".lock"
@@ -73,6 +74,7 @@ STORE = Kind("store", 1, "extract", ("shards", "journal", "index.parquet", DAMAG
 DATASET = Kind("dataset", 1, "prepare", ("examples", "images", "vectors.parquet"))
 RUN = Kind("run", 1, "train", (LAST, BEST, METRICS, CURVES, VOCABULARY))
 RELATION_RUN = Kind("relation-run", 1, "train-relations", (BEST, METRICS, VOCABULARY))
+DETECTOR = Kind("detector", 1, "train-detector", (REPORT, TRAINED_WEIGHTS, LAST, METRICS))
 # Its manifest is hidden, because pyarrow and `datasets` take every other file in a folder for data.
 EXPORT = Kind("export", 1, "export", (RECEIPTS, IMAGE_IDS), ".regionfeat.json")
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.fingerprint import GIVEN_BOXES, require_same
 from regionfeat.data.folders import STORE
 from regionfeat.data.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.index import Entry, fold_journal, folding
@@ -55,6 +55,7 @@ def merge_stores(
         _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
     indexes = {number: source.entries for number, source in enumerate(sources)}
     require_unmixed(graph_origins(*indexes.values()), "these stores")
+    _require_same_boxes(sources)
     chosen = _choose(indexes)
 
     with STORE.claim(out) as existing:
@@ -66,6 +67,7 @@ def merge_stores(
             held = Store(out)
             intact = held.index.filter(pc.invert(among(held.index["id"], lost_images(held))))
             require_unmixed(graph_origins(intact, *indexes.values()), f"these stores and {out}")
+            _require_same_boxes([held, *sources])
             chosen = _choose({_OUT: intact, **indexes})
         manifest = _manifest([source.manifest for source in sources] + [existing] * bool(existing))
         if not existing:
@@ -107,6 +109,21 @@ def _is_whole(sources: list[Store], parts: list[str]) -> bool:
     for gap in gaps:
         _log.warning("Warning: %s. Merge again when the rest is there", gap)
     return not gaps
+
+
+def _require_same_boxes(stores: list[Store]) -> None:
+    """Two sets of given boxes for one image are not copies, of which either would do."""
+    holders: dict[str, Store] = {}
+    for store in stores if stores[0].manifest["fingerprint"].get("regions") == GIVEN_BOXES else ():
+        for image_id in store:
+            if (other := holders.setdefault(image_id, store)) is store or store.checksums(image_id)[
+                0
+            ] == other.checksums(image_id)[0]:
+                continue
+            if not np.array_equal(store[image_id].boxes, other[image_id].boxes):
+                raise RegionfeatError(
+                    f"{other.path} and {store.path} hold {image_id} with different boxes; keep them apart"
+                )
 
 
 def _choose(indexes: dict[int, pa.Table]) -> pa.Table:

@@ -49,10 +49,11 @@ def find_boxes(paths: Sequence[Path], image_ids: Sequence[str]) -> dict[str, Giv
 
 
 def require_same_boxes(given: dict[str, GivenBoxes], stored_ids: Sequence[str], store: Store) -> None:
-    """The fingerprint says only that boxes were given, so that a store can take one split's file after another's."""
     for image_id in stored_ids:
-        regions, boxes = store[image_id], GivenBoxes(given[image_id].boxes)
-        if not np.array_equal(regions.boxes, boxes.within(regions.width, regions.height)):
+        regions = store[image_id]
+        if not np.array_equal(
+            regions.boxes, np.clip(np.asarray(given[image_id].boxes), 0, [regions.width, regions.height] * 2)
+        ):
             raise RegionfeatError(
                 f"{store.path} holds {image_id} with other boxes than these. Use another --out, or --overwrite"
             )

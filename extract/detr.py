@@ -11,11 +11,9 @@ from regionfeat.data.regions import Labels
 from regionfeat.extract.checkpoints import Shapes, biased
 from regionfeat.extract.convolution import Convolution
 from regionfeat.extract.detector import Candidates, resized_shape
-from regionfeat.extract.resnet import BlockLayers, Layer, Layout, Trunk
+from regionfeat.extract.resnet import IMAGENET_DEVIATIONS, IMAGENET_MEANS, BlockLayers, Layer, Layout, Trunk
 from regionfeat.extract.settings import longest_side
 
-_RGB_MEANS = (0.485, 0.456, 0.406)
-_RGB_DEVIATIONS = (0.229, 0.224, 0.225)
 FEATURE_WIDTH = 256
 _FEED_FORWARD_WIDTH = 2048
 _HEADS = 8
@@ -67,7 +65,7 @@ class Detr:
             shape = (self.size * height // min(height, width), self.size * width // min(height, width))
         rgb = functional.interpolate(image[None].permute(0, 3, 1, 2), shape, mode="bilinear", antialias=True)
         rgb = rgb.to(self.device).float()
-        means, deviations = rgb.new_tensor([_RGB_MEANS, _RGB_DEVIATIONS]).view(2, 3, 1, 1)
+        means, deviations = rgb.new_tensor([IMAGENET_MEANS, IMAGENET_DEVIATIONS]).view(2, 3, 1, 1)
         return self.projection(self.trunk((rgb / 255 - means) / deviations))[0].permute(1, 2, 0)
 
     def _transformer(self, cells: Tensor, positions: Tensor) -> Tensor:

@@ -25,4 +25,15 @@ class GivenBoxes(NamedTuple):
             raise UnreadableImageError(f"its boxes have shape {boxes.shape}, not (1 to {MOST_BOXES:,}, 4)")
         if not (np.isfinite(boxes).all() and (boxes[:, :2] <= boxes[:, 2:]).all()):
             raise UnreadableImageError("a box is not finite, or ends before it starts; give x1, y1, x2, y2")
+        if not self.size:  # With a size that fits, a stray box is only the annotations' dirt.
+            require_inside(boxes, width, height)
         return boxes.clip(0, np.array([width, height] * 2, np.float32))
+
+
+def require_inside(boxes: NDArray[np.float32], width: int, height: int) -> None:
+    """A box that misses the image altogether suggests that all were drawn on another size."""
+    if len(stray := boxes[(boxes[:, :2] > (width, height)).any(axis=1) | (boxes[:, 2:] < 0).any(axis=1)]):
+        raise UnreadableImageError(
+            f"it is {width}x{height} when upright, and its box {stray[0].tolist()} lies outside; "
+            "were the boxes drawn on another size?"
+        )

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.files import digest, file_digest
-from regionfeat.data.fingerprint import Fingerprint
+from regionfeat.data.fingerprint import GIVEN_BOXES, Fingerprint
 from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
 from regionfeat.extract.weights import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
-
-GIVEN_BOXES = "given boxes"
 
 
 @dataclass(frozen=True)
@@ -47,11 +45,9 @@ class Recipe:
 
     def fingerprint(self) -> Fingerprint:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
-        architecture = self.weights.architecture
         return {
             "detector": self.weights.family.name,
             "weights_sha256": file_digest(self.weights.checkpoint),
-            **({"stride_in_1x1": architecture.stride_in_1x1} if architecture else {}),  # No shape shows it.
             "labels": digest(self.weights.labels),
             "preprocessing": self.weights.family.preprocessing,
             "size": self.size,

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from regionfeat.extract.convolution import Convolution
 
+IMAGENET_MEANS, IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB from 0 to 1
+
 _NORM_EPSILON = 1e-5
 
 

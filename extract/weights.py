@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.files import read_json, read_text, replacing
+from regionfeat.data.folders import DETECTOR, kind_name
 from regionfeat.data.regions import Labels
 from regionfeat.extract.architecture import Architecture
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS, VISUAL_GENOME_WEIGHTS
@@ -84,10 +85,11 @@ def find_weights(name_or_path: str) -> Weights:
     config = checkpoint.parent / "config.json"
     if other := config.exists() and _other_family(config):
         return Weights(source, other[0], checkpoint, other[1], (config,))
+    architecture = Architecture.read(checkpoint)
+    if architecture and not all((checkpoint.parent / name).exists() for name in _VOCABULARY_SHA256):
+        raise WeightsUnavailableError(f"{checkpoint} needs its own {' and '.join(_VOCABULARY_SHA256)} beside it")
     lists = tuple(_vocabulary_file(checkpoint.parent, name) for name in _VOCABULARY_SHA256)
-    if architecture := Architecture.read(config):
-        return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), (*lists, config), architecture)
-    return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists)
+    return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists, architecture)
 
 
 def read_labels(folder: Path) -> Labels:
@@ -109,6 +111,8 @@ def _checkpoint_in(path: Path) -> Path:
     if path.is_dir():
         usual = [path / name for name in _CHECKPOINT_NAMES if (path / name).exists()][:1]
         found = usual or sorted(file for file in path.iterdir() if file.suffix in (".pkl", ".pth", ".caffemodel"))
+        if not found and kind_name(path) == DETECTOR.name:
+            raise WeightsUnavailableError(f"{path} is not finished; run the same `regionfeat train-detector` again")
         if len(found) != 1:
             raise WeightsUnavailableError(
                 f"{path} holds no {' or '.join(_CHECKPOINT_NAMES)}; name the checkpoint file itself"

@@ -4,9 +4,9 @@ import os
 from typing import TYPE_CHECKING
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.fingerprint import GIVEN_BOXES, require_same
 from regionfeat.data.graph_origins import GraphOrigin
-from regionfeat.extract.recipe import GIVEN_BOXES, Recipe
+from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
 from regionfeat.pipelines.relating import Edges
 

@@ -35,7 +35,7 @@ class AnnotatedImage(NamedTuple):
     attributes: tuple[tuple[str, ...], ...]
     relations: tuple[Relation, ...] = ()
     crowd: tuple[int, ...] = ()  # the rows that COCO marks as a crowd
-    coco_id: int | None = None  # of a Visual Genome photo that is COCO's too
+    coco_id: int | None = None  # in a COCO file, or of a Visual Genome photo that is COCO's too
 
 
 def read_annotated_images(paths: Paths) -> list[AnnotatedImage]:
@@ -139,6 +139,7 @@ def _read_coco(path: Path) -> Iterator[AnnotatedImage]:
             tuple(names.get(record.get("category_id"), "") for record in records),
             ((),) * len(records),
             crowd=tuple(row for row, record in enumerate(records) if record.get("iscrowd")),
+            coco_id=int(number) if number.isdecimal() else None,
         )
 
 

@@ -16,6 +16,7 @@ from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.progress import Progress
 from regionfeat.extract.decoding import decode_image
 from regionfeat.extract.detector import resized_shape
+from regionfeat.extract.given_boxes import require_inside
 from regionfeat.extract.sources import find_images
 from regionfeat.extract.training.vocabulary import Vocabulary, cleaned
 
@@ -50,18 +51,18 @@ def find_photos(inputs: Paths, annotated: list[AnnotatedImage]) -> list[Photo]:
     where = ", ".join(map(str, as_paths(inputs)))
     if not paths:
         raise RegionfeatError(f"there are no images in {where}")
-    finder, photos = ImageFinder(paths), []
+    finder, photos, absent = ImageFinder(paths, cure="Give a folder that holds only one"), [], []
     for image in annotated:
-        try:
-            found = finder.find(image.reference, image.naming)
-        except RegionfeatError as error:
-            raise RegionfeatError(f"{str(error).rpartition('. ')[0]}. Give a folder that holds only one") from error
-        if found:
+        if found := finder.find(image.reference, image.naming):
             photos.append(Photo(paths[found], image))
+        else:
+            absent.append(image.reference)
     if not photos:
         raise RegionfeatError(
             f"none of the annotated images, such as {annotated[0].reference}, is in {where}; are they theirs?"
         )
+    if absent:
+        _log.warning("%s annotated images, such as %r, are not in %s", f"{len(absent):,}", absent[0], where)
     return sorted(photos, key=lambda photo: photo.annotations.reference)
 
 
@@ -74,6 +75,8 @@ def unusable(photos: list[Photo], size: int) -> dict[str, str]:
         drawn = photo.annotations.size
         if drawn and abs(drawn[0] * height - drawn[1] * width) > _ASPECT_TOLERANCE * drawn[1] * width:
             raise UnreadableImageError(f"it is {width}x{height}, but its boxes were drawn on {drawn[0]}x{drawn[1]}")
+        if not drawn:
+            require_inside(photo.annotations.boxes, width, height)
 
     reasons = {}
     with Progress(len(photos), "images checked") as progress:

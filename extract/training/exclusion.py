@@ -27,7 +27,11 @@ def without_listed(images: list[AnnotatedImage], path: Path) -> list[AnnotatedIm
                 "or, if these are Visual Genome's own numbers, write them as 42.jpg"
             )
         _log.warning("The annotations have no coco_id, so the numbers in %s are taken for their own, not COCO's", path)
-    kept = [image for image in images if image_stem(image.reference) not in stems and _coco_id(image) not in coco_ids]
+    kept = [
+        image
+        for image in images
+        if image_stem(image.reference) not in stems and coco_ids.keys().isdisjoint(_coco_ids(image))
+    ]
     if len(kept) == len(images):
         _log.warning("None of the %s photos in %s is in the annotations, so it leaves nothing out", len(entries), path)
     return kept
@@ -58,7 +62,6 @@ def _coco_number(name: str) -> int | None:
     return number[1] if number and number[0] == "coco" else None
 
 
-def _coco_id(image: AnnotatedImage) -> int | None:
-    if image.coco_id is not None or image.naming == "visual-genome":
-        return image.coco_id
-    return _coco_number(image.reference)
+def _coco_ids(image: AnnotatedImage) -> set[int | None]:
+    """A file name can hold COCO's number too, even in a file that numbers its images anew."""
+    return {image.coco_id, None if image.naming == "visual-genome" else _coco_number(image.reference)}

@@ -21,8 +21,8 @@ from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.progress import Progress
 from regionfeat.data.regions import Labels
 from regionfeat.data.run import LAST, read_metrics, write_metrics
-from regionfeat.extract.training.examples import Example
-from regionfeat.extract.training.network import Sample, TrainableDetector, load_sample
+from regionfeat.extract.training.examples import NO_LABEL, Example
+from regionfeat.extract.training.network import ATTRIBUTE_HEAD, Sample, TrainableDetector, load_sample
 from regionfeat.extract.training.settings import DetectorSettings
 from regionfeat.extract.training.start import Start
 
@@ -41,6 +41,15 @@ class Job(NamedTuple):
     settings: DetectorSettings
     batch_size: int
     examples: list[Example]
+
+    def has_attributes(self) -> bool:
+        return any((example.attributes != NO_LABEL).any() for example in self.examples)
+
+    def build(self) -> TrainableDetector:
+        model = self.start.build(self.labels, self.settings)
+        if not self.has_attributes():  # Such data would teach a pretrained head that nothing has an attribute.
+            model.freeze(ATTRIBUTE_HEAD)
+        return model
 
 
 class _Draw(NamedTuple):

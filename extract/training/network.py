@@ -79,9 +79,12 @@ class TrainableDetector(GeneralizedRCNN):
         heads.box_predictor.smooth_l1_beta = 1.0
         # At torch's default scale the embedding drowns the feature, and attributes are guessed from the class alone.
         torch.nn.init.normal_(heads.box_predictor.cls_embedding.weight, std=0.01)
-        frozen = _FROZEN[settings.freeze] + (() if labels.attributes else ATTRIBUTE_HEAD)
+        self.requires_grad_(True).freeze(_FROZEN[settings.freeze])
+
+    def freeze(self, prefixes: tuple[str, ...]) -> None:
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(not name.startswith(frozen))
+            if name.startswith(prefixes):
+                parameter.requires_grad_(False)
 
     def trained_parameters(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
@@ -109,6 +112,8 @@ class TrainableDetector(GeneralizedRCNN):
             (regions,) = self.roi_heads.label_and_sample_proposals(proposals, [truth])
             features = self._features(maps["res4"], regions.proposal_boxes).float()  # (R, 2048)
         losses |= predictor.losses(predictor(features), [regions])
+        if not predictor.attr_score.weight.requires_grad:
+            return losses
         foreground = regions.gt_classes < predictor.num_classes
         labels = regions.gt_attributes[foreground] if len(truth) else truth.gt_attributes
         logits = predictor.attribute_logits(features[foreground], regions.gt_classes[foreground])

@@ -11,12 +11,11 @@ from regionfeat.data.regions import Labels
 from regionfeat.extract import visual_genome as vg
 from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.checkpoints import biased, load_checkpoint
-from regionfeat.extract.resnet import BlockLayers, Layer
+from regionfeat.extract.resnet import IMAGENET_DEVIATIONS, IMAGENET_MEANS, BlockLayers, Layer
 from regionfeat.extract.training.network import TrainableDetector
 from regionfeat.extract.training.settings import DetectorSettings
 from regionfeat.extract.weights import VISUAL_GENOME, find_weights
 
-_IMAGENET_MEANS, _IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB from 0 to 1
 _ANCHOR_SHAPES, _ANCHOR_SCALES, _ANCHORS_SIZE = ((23, 12), (16, 16), (11, 22)), (4, 8, 16, 32), 600
 _CPU = torch.device("cpu")
 
@@ -51,8 +50,8 @@ class Start:
             ) from error
         state = {name: source[other] for name, other in zip(ours.shapes(), theirs, strict=True)}
         # The stem takes over the change of input: BGR from 0 to 255, less Caffe's means.
-        stem = (source["conv1.weight"] / (255 * torch.tensor(_IMAGENET_DEVIATIONS).view(3, 1, 1))).flip(1)
-        offsets = torch.tensor(vg.BGR_MEANS) - 255 * torch.tensor(_IMAGENET_MEANS).flip(0)
+        stem = (source["conv1.weight"] / (255 * torch.tensor(IMAGENET_DEVIATIONS).view(3, 1, 1))).flip(1)
+        offsets = torch.tensor(vg.BGR_MEANS) - 255 * torch.tensor(IMAGENET_MEANS).flip(0)
         state[f"{ours.stem.convolution}.weight"] = stem
         state[f"{ours.stem.norm}.running_mean"] -= stem.sum(dim=(2, 3)) @ offsets
         return state | {vg.ANCHORS: _anchors(self.architecture.size)}

@@ -14,15 +14,15 @@ from safetensors.torch import save
 from regionfeat.data.annotations.boxes import read_annotated_images
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.files import Paths, as_paths, digest, file_digest, read_json, remove, replacing, write_json
-from regionfeat.data.folders import Kind
+from regionfeat.data.folders import DETECTOR, REPORT, TRAINED_WEIGHTS
 from regionfeat.data.hardware import choose_device
-from regionfeat.data.run import LAST, METRICS
+from regionfeat.data.run import LAST
 from regionfeat.extract.convolution import cpu_has_bfloat16
 from regionfeat.extract.precision import fastest_precision
 from regionfeat.extract.training.examples import Example, encode, find_photos, split, unusable
 from regionfeat.extract.training.exclusion import without_listed
 from regionfeat.extract.training.settings import choose_settings
-from regionfeat.extract.training.vocabulary import FILES, commonest_words, read_vocabulary
+from regionfeat.extract.training.vocabulary import commonest_words, read_vocabulary
 
 try:
     from regionfeat.extract.training.evaluation import evaluate
@@ -35,9 +35,6 @@ except ImportError as error:
     _IMPORT_ERROR: ImportError | None = error  # reported on use, so that the name can be imported and read about
 else:
     _IMPORT_ERROR = None
-
-_WEIGHTS, _REPORT = "model.safetensors", "report.json"
-DETECTOR = Kind("detector", 1, "train-detector", (_REPORT, _WEIGHTS, "config.json", *FILES, LAST, METRICS))
 
 _MOST_TRAINING_IMAGES_SCORED = 50
 
@@ -108,6 +105,14 @@ def train_detector(
         if not training:
             raise RegionfeatError("no readable image has a box of a known class; check the images and any --labels")
 
+        counts["boxes_left_out"] = sum(len(photo.annotations.boxes) for part in parts for photo in part) - sum(
+            len(example.boxes) for example in training + held_out
+        )
+        if counts["boxes_left_out"]:
+            _log.warning(
+                "Leaving out %s boxes that are of other classes or have no area", f"{counts['boxes_left_out']:,}"
+            )
+
         # What is left to the machine is settled once, so that a job can resume on another.
         batch_size = chosen.batch_size or (earlier["recipe"]["batch_size"] if earlier else workers)
         precision = chosen.precision
@@ -122,16 +127,18 @@ def train_detector(
         }
         if earlier:
             _refuse_changes(out, earlier, recipe, sources)
-            if (out / _REPORT).exists() and (out / _WEIGHTS).exists():
+            if (out / REPORT).exists() and (out / TRAINED_WEIGHTS).exists():
                 _log.info("%s is already trained", out)
-                return read_json(out / _REPORT)
+                return read_json(out / REPORT)
         if precision == "bf16" and where.type == "cpu" and not cpu_has_bfloat16():
             raise SettingError("this processor has no bfloat16; train with --precision fp32")
         if batch_size % workers:
             raise SettingError(f"{workers} workers cannot share a batch of {batch_size}; change --workers")
 
         job = Job(out, start, vocabulary.labels, chosen, batch_size, training)
-        model = start.build(job.labels, chosen)  # before anything is deleted, since it may be refused
+        if job.labels.attributes and not (job.has_attributes() or (start.labels and start.labels.attributes)):
+            raise RegionfeatError(f"no box has an attribute from {labels}; empty its attributes_vocab.txt")
+        model = job.build()  # before anything is deleted, since it may be refused
         if not earlier:
             DETECTOR.clear(out)
             DETECTOR.write_manifest(out, {"recipe": recipe, "sources": sources, "failed": failed})
@@ -141,11 +148,9 @@ def train_detector(
         )
         _train(job, model, where, workers)
         vocabulary.write(out)
-        start.architecture.write(out)
-        with replacing(out / _WEIGHTS) as temporary:
-            temporary.write_bytes(
-                save({name: tensor.cpu().contiguous() for name, tensor in model.checkpoint().items()})
-            )
+        with replacing(out / TRAINED_WEIGHTS) as temporary:
+            tensors = {name: tensor.cpu().contiguous() for name, tensor in model.checkpoint().items()}
+            temporary.write_bytes(save(tensors, start.architecture.metadata()))
 
         scored = held_out or training[:_MOST_TRAINING_IMAGES_SCORED]
         report = {
@@ -157,7 +162,7 @@ def train_detector(
             "scored_boxes": sum(int((~example.crowd).sum()) for example in scored),
             **evaluate(model, scored, training),
         }
-        write_json(out / _REPORT, report)
+        write_json(out / REPORT, report)
         remove(out / LAST)
         return report
 

@@ -54,7 +54,7 @@ def _work(
     backend = "nccl" if device_type == "cuda" else "gloo"
     distributed.init_process_group(backend, meeting, world_size=workers, rank=rank)
     try:
-        model = job.start.build(job.labels, job.settings).to(device_type)
+        model = job.build().to(device_type)
         with standardised_inputs(model, job.examples):
             run_steps(job, model, rank, workers)
     except (RegionfeatError, OSError) as error:

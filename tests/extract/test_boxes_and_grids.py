@@ -59,8 +59,14 @@ def test_given_rows_keep_their_order_and_a_rerun_notices_other_boxes(seeded_weig
     file.write_text(json.dumps({"images": images, "annotations": records[1:]}))
     assert "with other boxes" in cli("extract", pictures[0], *options).stderr
 
+    cli("extract", pictures[0], "--out", tmp_path / "other", *options[2:])
+    assert "different boxes" in cli("merge", tmp_path / "s", tmp_path / "other", "--out", tmp_path / "both").stderr
+
     pytest.importorskip("detectron2")
-    reference = regionfeat.Extractor(seeded_weights, engine="detectron2", **SMALL)(pictures[0], boxes)
+    extractor = regionfeat.Extractor(seeded_weights, engine="detectron2", **SMALL)
+    with pytest.raises(regionfeat.UnreadableImageError, match="drawn on another size"):
+        extractor(pictures[0], [[200, 10, 300, 50]])
+    reference = extractor(pictures[0], boxes)
     assert cosines(regions.features, reference.features).min() >= 0.9999
 
 

@@ -31,6 +31,7 @@ from regionfeat.extract.training.precision_recall import average_precisions, jud
 from regionfeat.extract.training.settings import choose_settings
 from regionfeat.extract.training.standardising import standardised_layer
 from regionfeat.extract.training.start import find_start
+from regionfeat.extract.weights import find_weights
 
 WIDTH, HEIGHT = 64, 48
 # Each picture's shapes: name, colour, and x, y, w, h.
@@ -136,6 +137,19 @@ def test_a_finished_folder_is_kept_and_a_change_is_named(overfitted, genome, ima
     assert "other images or annotations" in cli(*same, "--exclude", tmp_path / "out.txt").stderr
     assert "choose another --out" in cli(*command, "--init", out, "--overwrite").stderr
     assert (out / "model.safetensors").stat().st_mtime_ns == written
+
+
+def test_the_checkpoint_carries_its_architecture_and_attributes_survive_data_without_them(overfitted, genome, tmp_path):
+    source = overfitted[0]
+    (tmp_path / "boxes.csv").write_text("image,x1,y1,x2,y2,label\n1.png,5,5,40,40,ball\n1.png,9,9,30,30,moon")
+    settings = {"steps": 1, "size": 64, "regions": 2, "holdout": 0, "freeze": "resnet", "scored_proposals": 1}
+    arguments = genome / "images", tmp_path / "boxes.csv", tmp_path / "out"
+    report = regionfeat.train_detector(*arguments, init=source, labels=source, settings=settings, device="cpu")
+    assert report["boxes_left_out"] == regionfeat.describe(tmp_path / "out")["steps_done"] == 1
+    before, after = (load_file(folder / "model.safetensors") for folder in (source, tmp_path / "out"))
+    assert torch.equal(*(state[f"{vg.PREDICTOR}.attr_score.weight"] for state in (before, after)))
+    (tmp_path / "out/manifest.json").unlink()
+    assert find_weights(str(tmp_path / "out")).architecture == (50, False, 64)
 
 
 def test_fine_tuning_on_coco_keeps_known_classes_and_trains_the_trunk(overfitted, genome, cli, tmp_path):
