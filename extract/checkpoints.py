@@ -1,5 +1,6 @@
 """Reads a checkpoint without running code from it, and refuses one that is not the expected network."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ def _read(path: Path) -> dict[str, Tensor]:
         elif path.suffix == ".pkl":
             state = load_plain(path.read_bytes())
         else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # Each container format fails with its own exception types.
         raise RegionfeatError(
             f"{path} cannot be read as plain tensors ({type(error).__name__}): it is incomplete, "

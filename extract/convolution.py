@@ -5,17 +5,30 @@ frozen CPU models; calling them directly needs no C++ compiler and no compilatio
 """
 
 import platform
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+_layouts: dict[tuple[object, ...], bytes] = {}  # that oneDNN wants for a layer and an input, by their shapes
 
 
 def cpu_has_bfloat16() -> bool:
     """Whether bfloat16 convolutions run at all. Whether they are fast is another matter."""
     return _HAS_ONEDNN and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+@cache
+def cpu_has_int8() -> bool:
+    """Whether 8-bit convolutions are right. Without VNNI, pairs of products are clipped to 16 bits."""
+    if not _HAS_ONEDNN:
+        return False
+    inputs = torch.full((1, 4, 4, 64), 255, dtype=torch.uint8).permute(0, 3, 1, 2)
+    sums = QuantisedConvolution(torch.ones(64, 64, 1, 1), torch.zeros(64)).unrounded(Integers(inputs, 1.0))
+    return bool((sums - 64 * 255).abs().max() < 1)
 
 
 class Convolution:
@@ -37,6 +50,7 @@ class Convolution:
         self.relu = relu
         self.padding, self.stride, self.groups = [weight.shape[-1] // 2] * 2, [stride] * 2, groups
         self.fused = _HAS_ONEDNN and weight.device.type == "cpu"
+        self._packing = b"", self.weight  # its layout, and the weight
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """Convolve, add `residual` if given, and apply the ReLU. The residual's memory may be overwritten."""
@@ -50,11 +64,59 @@ class Convolution:
 
         onednn = torch.ops.mkldnn
         geometry = (self.padding, self.stride, [1, 1], self.groups)
-        if not self.weight.is_mkldnn:  # The best packing depends on the input, so the first one decides.
-            self.weight = onednn._reorder_convolution_weight(self.weight, *geometry, list(inputs.shape))
+        weight = self._packed(geometry, inputs.shape)
         activation = "relu" if self.relu else "none"
         if residual is None:
-            return onednn._convolution_pointwise(inputs, self.weight, self.bias, *geometry, activation, [], "")
+            return onednn._convolution_pointwise(inputs, weight, self.bias, *geometry, activation, [], "")
         return onednn._convolution_pointwise_.binary(
-            residual, inputs, self.weight, self.rounded_bias, *geometry, "add", None, activation, [], ""
+            residual, inputs, weight, self.rounded_bias, *geometry, "add", None, activation, [], ""
         )
+
+    def _packed(self, geometry: tuple[Any, ...], shape: torch.Size) -> Tensor:
+        """The best layout depends on the input's shape, and oneDNN converts from another one slowly, at every call."""
+        layout, weight = self._packing
+        if _layouts.get(problem := (weight.dtype, weight.shape, self.stride[0], shape)) != layout:
+            onednn = torch.ops.mkldnn
+            self.weight = weight = onednn._reorder_convolution_weight(weight.to_dense(), *geometry, shape)
+            _layouts[problem] = bytes(onednn._get_mkldnn_serialized_md(weight).tolist())
+            self._packing = _layouts[problem], weight
+        return weight
+
+
+class Integers(NamedTuple):
+    """A channels-last uint8 tensor that stands for (values - zero) * unit."""
+
+    values: Tensor
+    unit: float
+    zero: int = 0
+
+
+class QuantisedConvolution:
+    """On a CPU, with 8-bit weights that have a scale for each output channel. Its inputs are not negative."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.units = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-20) / 127
+        self.weight = (weight / self.units.view(-1, 1, 1, 1)).round_().to(torch.int8)
+        self.zeros, self.bias = torch.zeros(len(weight), dtype=torch.long), bias
+        self.geometry = ([1, 1], [weight.shape[-1] // 2] * 2, [1, 1], 1)
+
+    def __call__(self, inputs: Integers, unit: float, zero: int = 0, residual: Integers | None = None) -> Tensor:
+        """Rounded to `unit` and `zero`, so a `zero` of 0 is a ReLU. The residual's memory is overwritten."""
+        onednn, operands, output = torch.ops.onednn, self._operands(inputs), (unit, zero, None)
+        if residual is None:
+            return onednn.qconv_pointwise(*operands, self.bias, *self.geometry, *output, "none", [], "")
+        addition: tuple[Any, ...] = (residual.unit, residual.zero, "sum", 1.0, "none", [], "")
+        return onednn.qconv2d_pointwise.binary(
+            *operands, residual.values, self.bias, *self.geometry, *output, *addition
+        )
+
+    def unrounded(self, inputs: Integers) -> Tensor:
+        output: tuple[Any, ...] = (1.0, 0, torch.float32, "none", [], "")
+        return torch.ops.onednn.qconv_pointwise(*self._operands(inputs), self.bias, *self.geometry, *output)
+
+    def _operands(self, inputs: Integers) -> tuple[Any, ...]:
+        if not (weight := self.weight).is_mkldnn:
+            self.weight = torch.ops.onednn.qconv_prepack(
+                weight, self.units, 1.0, 0, *self.geometry, inputs.values.shape
+            )
+        return *inputs, self.weight, self.units, self.zeros

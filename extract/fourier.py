@@ -13,8 +13,8 @@ from torch import Tensor
 from regionfeat.extract.convolution import Convolution
 
 SIDE = 7
-# The products always take this many grids. For another count oneDNN may repack all their weights, at a second a call.
-MOST_GRIDS = 96
+# The products always take this many grids. Another count could mean packing their large weights again.
+MOST_GRIDS = 48
 
 _PERIOD = SIDE + 1
 
@@ -49,7 +49,12 @@ class FourierConvolution:
         forth, kernel, back = _transforms()
         outputs, inputs = weight.shape[:2]
         self.terms = len(kernel)
-        spectrum = kernel @ weight.reshape(outputs * inputs, 9).T  # (T, outputs * inputs)
+        taps, spectrum = (
+            weight.reshape(-1, 9).T.contiguous(),
+            weight.new_empty(self.terms, outputs * inputs, dtype=dtype),
+        )
+        for rows, kernels in zip(spectrum.split(4), kernel.split(4), strict=True):
+            rows.copy_(kernels @ taps)  # a few at a time, so that they are never all in float32
         biases = bias.new_zeros(self.terms, outputs)
         biases[0] = bias  # the first term is the constant one
         self.forth, self.back = forth.to(dtype), back.to(dtype)

@@ -1,12 +1,8 @@
 """A detector loaded on a device: pixels in, selected regions out."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
@@ -16,10 +12,11 @@ from regionfeat.extract.architecture import PUBLISHED
 from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.detector import Candidates, Detector
 from regionfeat.extract.grid import GridDetector
+from regionfeat.extract.lanes import Lanes
 from regionfeat.extract.precision import EXACT, fastest_precision, settled_precision
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.res5 import SHRINKAGE
-from regionfeat.extract.selection import select_regions
+from regionfeat.extract.selection import Selector
 from regionfeat.extract.tuned_engine import TunedEngine
 from regionfeat.extract.weights import DETR, IMAGENET
 
@@ -30,12 +27,15 @@ class RegionModel:
     """`precision` is one that a store settled on earlier."""
 
     def __init__(self, recipe: Recipe, device: torch.device, precision: str | None = None) -> None:
-        self.recipe, self.device = recipe, device
-        with _plain_inference(device):
+        self.recipe, self.device, fast = recipe, device, recipe.settings.fast
+        self.lanes = Lanes(device)
+        with self.lanes.take():
             if not recipe.takes_shortcuts:
                 self.precision = EXACT
             else:
-                self.precision = settled_precision(precision, device) if precision else fastest_precision(device)
+                self.precision = (
+                    settled_precision(precision, device, fast) if precision else fastest_precision(device, fast)
+                )
             try:
                 self.detector, self.feature_width = self._load()
             except torch.OutOfMemoryError as error:
@@ -57,34 +57,29 @@ class RegionModel:
         raise UnreadableImageError("the GPU ran out of memory, even in the smallest pieces; free some, and run again")
 
     def _regions(self, image_id: str, image: Tensor, boxes: Tensor | None) -> Regions:
-        with _plain_inference(self.device):
+        with self.lanes.take():
             candidates, rows, scores = self._select(image, boxes)
             features = candidates.features[rows].to(getattr(torch, self.recipe.settings.dtype))
-            if not features.isfinite().all():
-                raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
-            object_ids, object_scores = _most_probable(candidates.object_probabilities[rows])
-            attributes = candidates.attribute_probabilities
-            attribute_ids, attribute_scores = (None, None) if attributes is None else _most_probable(attributes[rows])
-        return Regions(
-            id=image_id,
-            width=image.shape[1],
-            height=image.shape[0],
-            features=features.cpu().numpy(),
-            boxes=candidates.boxes[rows].cpu().numpy(),
-            scores=scores.cpu().numpy(),
-            object_ids=object_ids,
-            object_scores=object_scores,
-            attribute_ids=attribute_ids,
-            attribute_scores=attribute_scores,
-            labels=self.recipe.weights.labels,
-        )
+            columns = {"features": features, "boxes": candidates.boxes[rows], "scores": scores}
+            kinds = {"object": candidates.object_probabilities, "attribute": candidates.attribute_probabilities}
+            for kind, probabilities in kinds.items():
+                if probabilities is not None:
+                    columns[f"{kind}_scores"], ids = probabilities[rows].max(dim=1)
+                    columns[f"{kind}_ids"] = ids.int()
+            # From a GPU these go to pinned memory, and one wait at the lane's end serves them all.
+            finite = features.isfinite().all().to("cpu", non_blocking=True)
+            columns = {name: column.to("cpu", non_blocking=True) for name, column in columns.items()}
+        if not finite:
+            raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
+        arrays: dict[str, Any] = {name: column.numpy().copy() for name, column in columns.items()}
+        return Regions(image_id, image.shape[1], image.shape[0], **arrays, labels=self.recipe.weights.labels)
 
     def _select(self, image: Tensor, boxes: Tensor | None) -> tuple[Candidates, Tensor | slice, Tensor]:
         """The candidates, the rows to keep, and their scores."""
         if boxes is None:
             candidates = self.detector(image)
             if not self.recipe.settings.grid:
-                return candidates, *select_regions(candidates.boxes, candidates.object_probabilities, self.recipe.rule)
+                return candidates, *Selector(candidates.boxes, self.recipe.rule).select(candidates.object_probabilities)
         elif isinstance(self.detector, visual_genome.VisualGenomeDetector):
             candidates = self.detector.describe(image, boxes)
         else:
@@ -111,7 +106,7 @@ class RegionModel:
         shapes = visual_genome.checkpoint_shapes(weights.labels, architecture)
         state = load_checkpoint(weights.checkpoint, shapes, self.device)
         if settings.engine == "tuned":
-            return TunedEngine(state, self.precision, architecture, dense=bool(settings.grid))
+            return TunedEngine(state, self.precision, architecture, fast=settings.fast, dense=bool(settings.grid))
         try:
             from regionfeat.extract.detectron2_engine import Detectron2Engine
         except ImportError as error:
@@ -120,24 +115,3 @@ class RegionModel:
                 "Install it with `conda install -c conda-forge detectron2`, or leave out --engine"
             ) from error
         return Detectron2Engine(state, weights.labels, architecture, self.device)
-
-
-@contextmanager
-def _plain_inference(device: torch.device) -> Iterator[None]:
-    """Float32 means float32 here, whatever the caller has set. cuDNN's default, TF32, would move the proposals."""
-    backends: Any = torch.backends
-    switches = [backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul]
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
-
-
-def _most_probable(probabilities: Tensor) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    scores, ids = probabilities.max(dim=1)
-    return ids.int().cpu().numpy(), scores.cpu().numpy()

@@ -12,8 +12,22 @@ def pool_windows(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[
     Returns the distinct windows' maxima, (U, C), and each bin's window, (R, side, side). Indexing the first with
     the second gives torchvision's RoIPool exactly.
     """
+    return (_pool_distinct if cells.is_cpu else _pool_every_bin)(cells, boxes, stride, side)
+
+
+def _pool_every_bin(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[Tensor, Tensor]:
+    """A GPU repeats the arithmetic sooner than the host could find what is repeated."""
+    from torchvision.ops import roi_pool
+
+    rois = torch.nn.functional.pad(boxes, (1, 0))  # in float32, like the cells, or they would be rounded
+    bins = roi_pool(cells.permute(2, 0, 1)[None].float(), rois, side, 1 / stride).permute(0, 2, 3, 1)
+    windows = bins.to(cells.dtype, memory_format=torch.contiguous_format).flatten(0, 2)
+    return windows, torch.arange(len(windows), device=cells.device).view(-1, side, side)
+
+
+def _pool_distinct(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[Tensor, Tensor]:
     height, width, channels = cells.shape
-    corners = np.floor(boxes.cpu().numpy().astype(np.float64) / stride + 0.5).astype(np.int64)
+    corners = np.floor(boxes.numpy().astype(np.float64) / stride + 0.5).astype(np.int64)
     tops, heights = _bins(corners[:, 1], corners[:, 3], side, height)
     lefts, widths = _bins(corners[:, 0], corners[:, 2], side, width)
     tallest, widest = int(heights.max(initial=0)), int(widths.max(initial=0))
@@ -25,7 +39,7 @@ def pool_windows(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[
     distinct, window_of_bin = np.unique(codes, return_inverse=True)
     window_sizes, positions = np.divmod(distinct, height * width)
     starts = np.searchsorted(window_sizes, np.arange((tallest + 1) * (widest + 1) + 1)).tolist()
-    origins = torch.from_numpy(positions).to(cells.device)
+    origins = torch.from_numpy(positions)
 
     # Running maxima over the flattened map. Entries that wrap round a row's end belong to no window.
     maxima = cells.new_empty(len(distinct), channels)
@@ -38,7 +52,7 @@ def pool_windows(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[
             size = rows * (widest + 1) + columns
             windows = slice(starts[size], starts[size + 1])
             torch.index_select(table, 0, origins[windows], out=maxima[windows])
-    return maxima, torch.from_numpy(window_of_bin.reshape(codes.shape)).to(cells.device)
+    return maxima, torch.from_numpy(window_of_bin.reshape(codes.shape))
 
 
 def _bins(

@@ -1,66 +1,71 @@
-"""What `--precision auto` may do: shortcuts in res5, taken only where faster and kept only where they agree."""
+"""The arithmetic that res5 may use, and which of it is fastest on this processor."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from regionfeat.extract import visual_genome as vg
-from regionfeat.extract.convolution import Convolution, cpu_has_bfloat16
-from regionfeat.extract.res5 import Res5
+from regionfeat.extract.convolution import Convolution, Integers, QuantisedConvolution, cpu_has_bfloat16, cpu_has_int8
+
+INT8 = torch.uint8
 
 
 class Precision(NamedTuple):
-    """`name` is what a store records. For `screened`, see `screening.py`."""
+    """`name` is what a store records."""
 
     name: str
-    dtype: torch.dtype
-    screened: bool
+    dtype: torch.dtype  # in which the stored features are computed
+    estimates: torch.dtype  # in which a CPU screens the proposals: see `screening.py`
 
 
-EXACT = Precision("fp32", torch.float32, screened=False)
+EXACT = Precision("fp32", torch.float32, torch.float32)
+_GPU_HALF = Precision("fp16", torch.float16, torch.float16)
+# Each with its cost, in runs of the timed layer. Integers lack the Fourier form, and a near tie goes to float32.
+_ON_A_CPU = {
+    Precision("fp32-screened", torch.float32, torch.float32): {torch.float32: 1.0},
+    Precision("bf16-screened", torch.bfloat16, torch.bfloat16): {torch.bfloat16: 1.25},
+    Precision("fp32-int8-screened", torch.float32, INT8): {torch.float32: 0.4, INT8: 1.7},
+    Precision("int8-screened", INT8, INT8): {INT8: 1.6},
+}
 
-_WORTHWHILE_SPEEDUP = 1.25
-_CHECKED_REGIONS = 4
-# The promise is a cosine of 0.9999 for every region. Up to twice the checked regions' error has been seen in others.
-_LARGEST_CHECKED_ERROR = 5e-5
 
-
-def usable_precisions(device: torch.device) -> list[Precision]:
-    """The first is in float32. A GPU does not screen, since that would add waits and shapes to save arithmetic."""
+def usable_precisions(device: torch.device, fast: bool = False) -> list[Precision]:
+    """The first is in float32."""
     if device.type == "cuda":
-        return [EXACT, Precision("fp16", torch.float16, screened=False)]
-    rounded = [Precision("bf16-screened", torch.bfloat16, screened=True)] if cpu_has_bfloat16() else []
-    return [Precision("fp32-screened", torch.float32, screened=True), *rounded]
+        return [EXACT, _GPU_HALF]
+    runs = {torch.float32: True, torch.bfloat16: cpu_has_bfloat16(), INT8: cpu_has_int8()}
+    return [choice for choice, cost in _ON_A_CPU.items() if all(map(runs.get, cost)) and (fast or choice.dtype != INT8)]
 
 
-def settled_precision(name: str, device: torch.device) -> Precision:
-    """The one that a store recorded, or exact float32 on a device that lacks it."""
-    return next((precision for precision in usable_precisions(device) if precision.name == name), EXACT)
+def settled_precision(name: str, device: torch.device, fast: bool) -> Precision:
+    """The one that a store recorded, or float32 on a device that lacks it."""
+    choices = usable_precisions(device, fast)
+    return next(
+        (precision for precision in choices if precision.name == name), EXACT if name == EXACT.name else choices[0]
+    )
 
 
-def fastest_precision(device: torch.device) -> Precision:
+def fastest_precision(device: torch.device, fast: bool = False) -> Precision:
     """Time res5's commonest layer. Some processors advertise bfloat16 and run it slower than float32."""
-    choices = usable_precisions(device)
-    positions = vg.POOLED_SIDE**2 * (vg.PROPOSALS_AFTER_NMS if device.type == "cuda" else 10)
-    weight = torch.ones(vg.FEATURE_WIDTH // 4, vg.FEATURE_WIDTH, 1, 1, device=device)
-    inputs = torch.ones(1, 1, positions, vg.FEATURE_WIDTH, device=device).permute(0, 3, 1, 2)
-    layers = [Convolution(weight, weight.new_zeros(len(weight)), choice.dtype) for choice in choices]
-    seconds = [float("inf")] * len(choices)
+    costs = {choice: _ON_A_CPU.get(choice, {choice.dtype: 1.0}) for choice in usable_precisions(device, fast)}
+    layers = {dtype: _sample_layer(dtype, device) for dtype in {dtype for cost in costs.values() for dtype in cost}}
+    seconds = dict.fromkeys(layers, float("inf"))
     for _ in range(5):  # taking turns, so that a busy moment slows all alike
-        for number, layer in enumerate(layers):
-            sample = inputs.to(choices[number].dtype)
+        for dtype, layer in layers.items():
             start = time.perf_counter()
-            layer(sample)[0, 0, 0, 0].item()  # reading a value waits for a GPU
-            seconds[number] = min(seconds[number], time.perf_counter() - start)
-    seconds[0] /= _WORTHWHILE_SPEEDUP
-    return choices[seconds.index(min(seconds))]
+            layer()[0, 0, 0, 0].item()  # reading a value waits for a GPU
+            seconds[dtype] = min(seconds[dtype], time.perf_counter() - start)
+    return min(costs, key=lambda choice: sum(seconds[dtype] * runs for dtype, runs in costs[choice].items()))
 
 
-def rounding_agrees(precise: Res5, feature_map: Tensor, boxes: Tensor, features: Tensor) -> bool:
-    """Compare a few half-precision features with float32: the shortest, which rounding turns the most."""
-    shortest = features.norm(dim=1).argsort()[:_CHECKED_REGIONS]
-    cosines = functional.cosine_similarity(features[shortest], precise.crop(feature_map, boxes[shortest]).features())
-    return bool((cosines.min() >= 1 - _LARGEST_CHECKED_ERROR) & features.isfinite().all())
+def _sample_layer(dtype: torch.dtype, device: torch.device) -> Callable[[], Tensor]:
+    positions = vg.POOLED_SIDE**2 * (vg.PROPOSALS_AFTER_NMS if device.type == "cuda" else 4)
+    weight = torch.ones(vg.FEATURE_WIDTH // 4, vg.FEATURE_WIDTH, 1, 1, device=device)
+    inputs = torch.ones(1, 1, positions, vg.FEATURE_WIDTH, dtype=dtype, device=device).permute(0, 3, 1, 2)
+    if dtype == INT8:
+        return partial(QuantisedConvolution(weight, weight.new_zeros(len(weight))), Integers(inputs, 1.0), 1.0)
+    return partial(Convolution(weight, weight.new_zeros(len(weight)), dtype), inputs)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.files import digest, file_digest
@@ -31,7 +32,12 @@ class Recipe:
             raise SettingError(f"this detector proposes {family.candidates} regions, so it cannot give {rule.fewest}")
         if settings.engine == "detectron2" and family != VISUAL_GENOME:
             raise SettingError("the detectron2 engine runs only the Visual Genome network; leave out --engine")
-        return cls(settings, weights, rule)
+        recipe = cls(settings, weights, rule)
+        if settings.fast and not recipe.takes_shortcuts:
+            raise SettingError(
+                "--fast is for the Visual Genome network's regions or boxes, on the tuned engine with --precision auto"
+            )
+        return recipe
 
     @property
     def size(self) -> int:
@@ -47,13 +53,18 @@ class Recipe:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
         return {
             "detector": self.weights.family.name,
-            "weights_sha256": file_digest(self.weights.checkpoint),
+            "weights_sha256": self._weights_sha256,
             "labels": digest(self.weights.labels),
             "preprocessing": self.weights.family.preprocessing,
             "size": self.size,
             "longest_side": longest_side(self.size),
             **self._selection(),
+            "fast": self.settings.fast,
         }
+
+    @cached_property
+    def _weights_sha256(self) -> str:
+        return file_digest(self.weights.checkpoint)
 
     def _selection(self) -> Fingerprint:
         if side := self.settings.grid:

@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from regionfeat.extract.convolution import Convolution
+from regionfeat.extract.winograd import WinogradConvolution
 
 IMAGENET_MEANS, IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB from 0 to 1
 
 _NORM_EPSILON = 1e-5
+_LEAST_WINOGRAD_WIDTH = 256
 
 
 class Layer(NamedTuple):
@@ -72,10 +74,10 @@ class Layout(NamedTuple):
 class Bottleneck:
     """relu(expand(spatial(reduce(x))) + shortcut(x)). A block without a shortcut overwrites its input."""
 
-    reduce: Convolution
+    reduce: Callable[[Tensor], Tensor]
     spatial: Callable[[Tensor], Tensor]
-    expand: Convolution
-    shortcut: Convolution | None
+    expand: Callable[[Tensor, Tensor], Tensor]
+    shortcut: Callable[[Tensor], Tensor] | None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.finish(*self.begin(inputs))
@@ -86,6 +88,17 @@ class Bottleneck:
 
     def finish(self, reduced: Tensor, residual: Tensor) -> Tensor:
         return self.expand(self.spatial(reduced), residual)
+
+
+def spatial_convolution(weight: Tensor, bias: Tensor, stride: int = 1) -> Callable[[Tensor], Tensor]:
+    """A 3x3 layer with ReLU on a whole map. A narrow one would lose more in transforms than it gains."""
+    if weight.is_cpu and stride == 1 and weight.shape[1] >= _LEAST_WINOGRAD_WIDTH:
+        return WinogradConvolution(weight, bias)
+    return Convolution(weight, bias, stride=stride)
+
+
+def every_second_cell(maps: Tensor) -> Tensor:
+    return maps[:, :, ::2, ::2].clone(memory_format=torch.channels_last)
 
 
 class Trunk:
@@ -99,15 +112,20 @@ class Trunk:
         self.stem = convolution(layout.stem, stride=2)
         self.blocks = []
         for stage in range(stages):
-            for index in range(layout.depths[stage]):
-                layers, stride = layout.block(stage, index), 2 if stage > 0 and index == 0 else 1
+            for index in range(depth := layout.depths[stage]):
+                layers = layout.block(stage, index)
+                # A stride in the next stage's 1x1 layers reads one cell in four, so only those are computed.
+                halves = (
+                    (index == depth - 1 and stage < stages - 1) if layout.stride_in_1x1 else (index == 0 and stage > 0)
+                )
+                stride = 2 if halves else 1
+                if index == 0:
+                    shortcut: Callable[[Tensor], Tensor] | None = convolution(layers.shortcut, stride, relu=False)
+                else:
+                    shortcut = every_second_cell if halves else None
+                spatial = spatial_convolution(*layers.spatial.folded(state), stride)
                 self.blocks.append(
-                    Bottleneck(
-                        convolution(layers.reduce, stride if layout.stride_in_1x1 else 1),
-                        convolution(layers.spatial, 1 if layout.stride_in_1x1 else stride),
-                        convolution(layers.expand),
-                        convolution(layers.shortcut, stride, relu=False) if index == 0 else None,
-                    )
+                    Bottleneck(convolution(layers.reduce), spatial, convolution(layers.expand), shortcut)
                 )
 
     def __call__(self, pixels: Tensor) -> Tensor:

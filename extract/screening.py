@@ -1,34 +1,64 @@
-"""Finishes res5 only for the proposals that could be kept.
+"""Spends res5's work on the proposals that could be kept.
 
-A feature is the mean of four grids, and the two on the diagonal already give its class probabilities to within
-about 7%. So all proposals get those two, and only contenders get the others. A kept region is always computed whole.
+A feature is the mean of four grids. One grid gives a rough class probability, and the two on the diagonal a good one.
+So all proposals get one grid, and each further step goes only to those still in contention. Whatever is kept has taken
+every step.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from regionfeat.extract.res5 import DIAGONAL, OFF_DIAGONAL, Crops
+from regionfeat.extract.res5 import Crops
+from regionfeat.extract.selection import log_odds
 
-_LEAST_MARGIN = 0.25  # in log probability
-_DEVIATIONS = 4
+_STEPS = ((0,), (3,), (1, 2))
+
+
+class Caution(NamedTuple):
+    """How far from being kept, in log odds, an estimate must be for its proposal to be dropped."""
+
+    margins: tuple[float, float]  # after one grid, and after two
+    widening: float  # for each unit by which an image's errors exceed the usual ones
+
+
+CAREFUL = Caution((2.5, 0.6), 6.0)
+USUAL = Caution((1.15, 0.24), 4.0)
+HASTY = Caution((0.7, 0.12), 2.0)
+_USUAL_ERRORS = (0.55, 0.18)  # root mean square
 
 
 def screened_features(
-    crops: Crops, classify: Callable[[Tensor], Tensor], contenders: Callable[[Tensor, float], Tensor]
+    crops: Crops,
+    recompute: Callable[[Tensor], Tensor] | None,
+    classify: Callable[[Tensor], Tensor],
+    contenders: Callable[[Tensor, Tensor], Tensor],
+    caution: Caution,
 ) -> tuple[Tensor, Tensor]:
-    """Features, (R, D), and which of them are whole. `contenders` takes `classify`'s logits and a margin."""
-    features = crops.features(grids=DIAGONAL)
-    logits = estimates = classify(features)
-    whole = torch.zeros(len(features), dtype=torch.bool, device=features.device)
-    margin = _LEAST_MARGIN
-    while len(rows := (contenders(logits, margin) & ~whole).nonzero()[:, 0]):
-        features[rows] = (features[rows] + crops.features(rows, OFF_DIAGONAL)) / 2
-        whole[rows] = True
-        logits = classify(features)
-        # The finished regions show how good this image's estimates were. Poor ones widen the margin.
-        truth, best = logits[whole].log_softmax(dim=1)[:, :-1].max(dim=1, keepdim=True)
-        errors = estimates[whole].log_softmax(dim=1).gather(1, best) - truth
-        margin = max(margin, _DEVIATIONS * float(errors.square().mean().sqrt()))
-    return features, whole
+    """Features, (R, D), and which of them are finished.
+
+    `recompute`, if given, takes the place of the last step, and gives some rows' features whole. `contenders` takes
+    `classify`'s probabilities and a margin for each row.
+    """
+    features = crops.features(grids=_STEPS[0])
+    probabilities = classify(features)
+    steps, last = torch.zeros(len(features), dtype=torch.long), len(_STEPS) - 1
+    estimates = probabilities.repeat(len(_STEPS), 1, 1)  # (steps, R, classes)
+    margins = least = torch.tensor([*caution.margins, 0.0])
+    while (wanted := contenders(probabilities, margins[steps]) & (steps < last)).any():
+        step = int(steps[wanted].min()) + 1  # The roughest go first, since refining them may spare others.
+        (rows,) = (wanted & (steps < step)).nonzero(as_tuple=True)
+        if recompute and step == last:
+            features[rows] = recompute(rows)
+        else:  # Each step doubles the grids.
+            features[rows] = (features[rows] + crops.features(rows, _STEPS[step])) / 2
+        steps[rows] = step
+        probabilities[rows] = estimates[step, rows] = classify(features[rows])
+        if step == last:  # The finished regions show how good this image's estimates are.
+            (finished,) = (steps == last).nonzero(as_tuple=True)
+            odds = log_odds(estimates[:, finished, probabilities[finished].argmax(dim=1)])
+            excess = (odds - odds[last]).square().mean(dim=1).sqrt() - torch.tensor([*_USUAL_ERRORS, 0.0])
+            margins = margins.maximum(least + caution.widening * excess)
+    return features, steps == last

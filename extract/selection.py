@@ -1,71 +1,80 @@
 """Which candidates are kept: the rule of the published bottom-up features."""
 
-import math
-
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_iou
 
 from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract.settings import SelectionRule
 
-_FIRST_PAIRS = 1000
+_ROUNDS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 6}  # Looking at a value waits for a GPU.
 _MOST_COMPARED_PAIRS = 20_000
-_WIDEST_MARGIN = 50.0
 
 
-def select_regions(boxes: Tensor, probabilities: Tensor, rule: SelectionRule) -> tuple[Tensor, Tensor]:
-    """Return the kept rows and their confidences, in descending confidence."""
-    if not probabilities.sum().isfinite():
-        raise UnreadableImageError("the detector's scores are not finite")
-    if rule.nms_iou is None:
-        confidence = probabilities.amax(dim=1)
-    else:
-        confidence = _confidence_after_nms(boxes, probabilities, rule.nms_iou, rule)
-    confidence, rows = confidence.sort(descending=True, stable=True)
-    count = min(max(int((confidence >= rule.threshold).sum()), rule.fewest), rule.most)
-    return rows[:count], confidence[:count]
+class Selector:
+    """Applies a rule to one image's boxes, (R, 4), given their object probabilities, (R, classes)."""
+
+    def __init__(self, boxes: Tensor, rule: SelectionRule) -> None:
+        self.rule = rule
+        self.overlapping = None if rule.nms_iou is None else _inclusive_iou(boxes) > rule.nms_iou  # (R, R)
+
+    def select(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """The kept rows and their confidences, in descending confidence."""
+        return self._kept(self._surviving(probabilities))
+
+    def contenders(self, probabilities: Tensor, margins: Tensor) -> Tensor:
+        """A mask of the rows that are kept, or that could be if their log odds were off by `margins`, (R,)."""
+        kept, scores = self._kept(surviving := self._surviving(probabilities))
+        cut = scores[-1] if len(kept) == self.rule.most else scores[-1].clamp(max=self.rule.threshold)
+        floors = (log_odds(cut) - margins).sigmoid()
+        rows, classes = (probabilities >= floors[:, None]).nonzero(as_tuple=True)
+        if self.overlapping is not None and len(rows) <= _MOST_COMPARED_PAIRS:
+            # A pair is out while a rival that survives is far ahead of it.
+            leads = log_odds(surviving.T[classes]) - log_odds(probabilities[rows, classes, None])  # (pairs, R)
+            rows = rows[~((leads > torch.hypot(margins[rows, None], margins)) & self.overlapping[rows]).any(dim=1)]
+        return torch.zeros_like(margins, dtype=torch.bool).index_fill_(0, torch.cat([kept, rows]), True)
+
+    def _kept(self, surviving: Tensor) -> tuple[Tensor, Tensor]:
+        confidence, rows = surviving.amax(dim=1).sort(descending=True, stable=True)
+        confident, finite = torch.stack(
+            [(confidence >= self.rule.threshold).sum(), confidence.sum().isfinite()]
+        ).tolist()
+        if not finite:
+            raise UnreadableImageError("the detector's scores are not finite")
+        count = min(max(confident, self.rule.fewest), self.rule.most)
+        return rows[:count], confidence[:count]
+
+    def _surviving(self, probabilities: Tensor) -> Tensor:
+        """The probabilities, with 0 where a class's NMS drops the box. Exact for all that the rule keeps.
+
+        All classes go at once: in a round, each keeps its best remaining box and drops those that overlap it.
+        A class leaves when nothing that remains of it could change the selection.
+        """
+        if self.overlapping is None:
+            return probabilities
+        remaining = probabilities.T.clone(memory_format=torch.contiguous_format)  # (classes, R)
+        surviving, classes = torch.zeros_like(probabilities), torch.arange(len(remaining), device=remaining.device)
+        fewest, most = (min(count, len(surviving)) for count in self.rule[:2])
+        while len(remaining):
+            for _ in range(_ROUNDS_BETWEEN_LOOKS[remaining.device.type]):
+                # Small boxes that pool the same cells tie exactly. `max` takes the earlier proposal, as Caffe does.
+                best, rows = remaining.max(dim=1)
+                surviving[rows, classes] += best
+                remaining.masked_fill_(self.overlapping[rows], 0)
+            ranked = surviving.amax(dim=1).topk(most).values
+            cut = ranked[most - 1].maximum(ranked[fewest - 1].clamp(max=self.rule.threshold))
+            (staying,) = ((best >= cut) & (best > 0)).nonzero(as_tuple=True)
+            remaining, classes = remaining[staying], classes[staying]
+        return surviving
 
 
-def find_contenders(boxes: Tensor, probabilities: Tensor, rule: SelectionRule, margin: float) -> Tensor:
-    """A mask of the rows that are kept, or that could be if their log probabilities were off by `margin`."""
-    kept, scores = select_regions(boxes, probabilities, rule)
-    cut = float(scores[-1]) if len(kept) == rule.most else min(float(scores[-1]), rule.threshold)
-    doubt = math.exp(min(margin, _WIDEST_MARGIN))
-    rows, classes = (probabilities * doubt >= cut).nonzero(as_tuple=True)
-    if rule.nms_iou is not None and len(rows) <= _MOST_COMPARED_PAIRS:
-        # A pair is out if a rival is far ahead of it, and has no better rival of its own.
-        overlapping = box_iou(_inclusive(boxes), _inclusive(boxes)) > rule.nms_iou
-        own, rivals = probabilities[rows, classes][:, None], probabilities.T[classes] * overlapping[rows]  # (pairs, R)
-        leads = torch.zeros_like(probabilities, dtype=torch.bool)
-        leads[rows, classes] = (rivals <= own).all(dim=1)
-        rows = rows[~((rivals > own * doubt) & leads.T[classes]).any(dim=1)]
-    return torch.zeros_like(boxes[:, 0], dtype=torch.bool).index_fill_(0, torch.cat([kept, rows]), True)
+def log_odds(probabilities: Tensor) -> Tensor:
+    """Errors are about the same size everywhere on this scale, which they are not near a probability of 1."""
+    return probabilities.clamp(min=1e-30).log() - (1 - probabilities).clamp(min=1e-6).log()
 
 
-def _inclusive(boxes: Tensor) -> Tensor:
-    """Caffe counts both end pixels. Float64, because batched_nms separates classes by large offsets."""
-    return boxes.double() + boxes.new_tensor([0, 0, 1, 1])
-
-
-def _confidence_after_nms(boxes: Tensor, probabilities: Tensor, iou: float, rule: SelectionRule) -> Tensor:
-    """Each box's best probability among the classes where it survives NMS. Exact for all that the rule keeps.
-
-    A (box, class) pair can be suppressed only by a more probable pair, so NMS over the most probable pairs gives
-    their true fate. More pairs are taken only while the rest could still change the selection.
-    """
-    inclusive = _inclusive(boxes)
-    pair_count = _FIRST_PAIRS
-    while True:
-        floor = probabilities.flatten().topk(min(pair_count, probabilities.numel()), sorted=False).values.min()
-        # In row order. Small boxes that pool the same cells tie exactly, and the earlier proposal must win.
-        rows, classes = (probabilities >= floor).nonzero(as_tuple=True)
-        scores = probabilities[rows, classes]
-        survivors = batched_nms(inclusive[rows], scores.double(), classes, iou)
-        confidence = boxes.new_zeros(len(boxes)).scatter_reduce_(0, rows[survivors], scores[survivors], "amax")
-        if pair_count >= probabilities.numel():
-            return confidence
-        needed = rule.fewest if floor < rule.threshold else rule.most
-        if confidence.count_nonzero() >= min(needed, len(boxes)):
-            return confidence
-        pair_count *= 4
+def _inclusive_iou(boxes: Tensor) -> Tensor:
+    """Caffe counts both end pixels."""
+    lows, highs = boxes[:, :2].double(), boxes[:, 2:].double() + 1
+    shared = (torch.minimum(highs[:, None], highs) - torch.maximum(lows[:, None], lows)).clamp(min=0).prod(dim=2)
+    areas = shared.diagonal()
+    return (shared / (areas[:, None] + areas - shared)).fill_diagonal_(1)

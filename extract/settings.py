@@ -41,6 +41,7 @@ class ExtractionSettings:
     device: str | None = None
     grid: int | None = None
     given_boxes: bool = False
+    fast: bool = False
 
     def __post_init__(self) -> None:
         self.region_limits()

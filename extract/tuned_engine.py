@@ -1,21 +1,25 @@
 """The Visual Genome network for inference, on torch and torchvision alone."""
 
 import logging
-from functools import partial
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import nms
 
 from regionfeat.extract import visual_genome as vg
 from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.convolution import Convolution
-from regionfeat.extract.precision import Precision, rounding_agrees
+from regionfeat.extract.precision import EXACT, INT8, Precision
+from regionfeat.extract.proposals import Proposer
+from regionfeat.extract.quantised import OutOfRangeError, QuantisedRes5
 from regionfeat.extract.res5 import Res5
-from regionfeat.extract.resnet import Trunk
-from regionfeat.extract.screening import screened_features
+from regionfeat.extract.resnet import Trunk, every_second_cell
+from regionfeat.extract.screening import CAREFUL, HASTY, USUAL, screened_features
 
+_CHECKED_REGIONS = 4
+# At most half of what is promised for every region, as others have had twice the checked regions' error.
+_LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 1.5e-3
 _RECOMPUTED_BEFORE_WARNING = 20
 
 _log = logging.getLogger(__name__)
@@ -28,73 +32,81 @@ class TunedEngine:
     """
 
     def __init__(
-        self, state: vg.State, precision: Precision, architecture: Architecture = PUBLISHED, dense: bool = False
+        self,
+        state: vg.State,
+        precision: Precision,
+        architecture: Architecture = PUBLISHED,
+        *,
+        fast: bool = False,
+        dense: bool = False,
     ) -> None:
         self.feature_map = Trunk(state, vg.resnet_layout(architecture), stages=vg.RES5_STAGE)
         self.propose = Proposer(state)
         # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
-        self.res5 = Res5(state, precision.dtype, fourier=state[vg.ANCHORS].is_cpu and not dense)
-        self.precise_res5 = None if precision.dtype == torch.float32 else Res5(state, torch.float32, fourier=False)
-        self.screened = precision.screened
-        self.predictor = {name: tensor for name, tensor in state.items() if name.startswith(vg.PREDICTOR)}
-        self.recomputed = 0  # images on which half precision failed its check
+        fourier = state[vg.ANCHORS].is_cpu and not dense
+        self.precise = Res5(state, torch.float32, fourier and precision.dtype == torch.float32)
+        self.res5: dict[torch.dtype, Res5 | QuantisedRes5] = {torch.float32: self.precise}
+        for dtype in {precision.dtype, precision.estimates} - {torch.float32}:
+            self.res5[dtype] = QuantisedRes5(state) if dtype == INT8 else Res5(state, dtype, fourier)
+        self.precision, self.fast = precision, fast
+        self.embeddings = state[f"{vg.PREDICTOR}.cls_embedding.weight"].clone()
+        self.objects, self.hidden, self.attributes = (
+            _Linear(state, f"{vg.PREDICTOR}.{name}") for name in ("cls_score", "fc_attr", "attr_score")
+        )
+        self.recomputed = 0  # images on which rounding failed its check
 
-    def dense(self, feature_map: Tensor) -> Tensor:
-        return self.res5.run(feature_map[:, :, ::2, ::2].contiguous(memory_format=torch.channels_last))
-
-    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        object_logits = self._linear("cls_score", features)
-        embeddings = self.predictor[f"{vg.PREDICTOR}.cls_embedding.weight"][object_logits.argmax(dim=1)]
-        hidden = self._linear("fc_attr", torch.cat([features, embeddings], dim=1)).relu_()
-        return object_logits, self._linear("attr_score", hidden)
-
-    def pool(self, feature_map: Tensor, proposals: Tensor, contenders: vg.Contenders | None) -> Tensor:
-        crops = self.res5.crop(feature_map, proposals)
-        whole: Tensor | slice = slice(None)
-        if self.screened and contenders:
-            features, whole = screened_features(crops, partial(self._linear, "cls_score"), contenders)
-        else:
-            features = crops.features()
-        precise = self.precise_res5
-        if precise is None or rounding_agrees(precise, feature_map, proposals[whole], features[whole]):
-            return features
+    def pool(self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None) -> Tensor:
+        with suppress(OutOfRangeError):
+            features, finished = self._pool(feature_map, boxes, contenders, self.precision)
+            if self.precision.dtype == torch.float32 or self._agrees(feature_map, boxes[finished], features[finished]):
+                return features
         self.recomputed += 1
         if self.recomputed == _RECOMPUTED_BEFORE_WARNING:
-            _log.warning("Half precision often fails its check on these images; --precision fp32 may be faster")
-        return precise.crop(feature_map, proposals).features()
+            _log.warning("Rounding often fails its check on these images; --precision fp32 may be faster")
+        return self._pool(feature_map, boxes, contenders, EXACT)[0]
 
-    def _linear(self, name: str, inputs: Tensor) -> Tensor:
-        layer = f"{vg.PREDICTOR}.{name}"
-        return functional.linear(inputs, self.predictor[f"{layer}.weight"], self.predictor[f"{layer}.bias"])
+    def dense(self, feature_map: Tensor) -> Tensor:
+        return self.precise.run(every_second_cell(feature_map))
 
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        object_logits = self.objects(features)
+        joined = torch.cat([features, self.embeddings[object_logits.argmax(dim=1)]], dim=1)
+        return object_logits, self.attributes(self.hidden(joined).relu_())
 
-class Proposer:
-    """The region proposal network, on the anchors that the checkpoint stores."""
-
-    def __init__(self, state: vg.State) -> None:
-        self.anchors = state[vg.ANCHORS]  # (A, 4)
-        self.hidden, self.objectness, self.deltas = (
-            Convolution(state[f"{vg.RPN}.{name}.weight"], state[f"{vg.RPN}.{name}.bias"], relu=name == "conv")
-            for name in ("conv", "objectness_logits", "anchor_deltas")
+    def _pool(
+        self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None, precision: Precision
+    ) -> tuple[Tensor, Tensor | slice]:
+        """Features, and which of them are not estimates."""
+        _, dtype, estimates = precision
+        # On a GPU, screening would add waits and shapes to save arithmetic.
+        if not (contenders and feature_map.is_cpu):
+            return self.res5[dtype].crop(feature_map, boxes).features(), slice(None)
+        return screened_features(
+            self.res5[estimates].crop(feature_map, boxes),
+            None if estimates == dtype else lambda rows: self.res5[dtype].crop(feature_map, boxes[rows]).features(),
+            lambda features: vg.probabilities(self.objects(features)),
+            contenders,
+            CAREFUL if precision == EXACT else HASTY if self.fast else USUAL,
         )
 
-    def __call__(self, feature_map: Tensor, height: int, width: int) -> Tensor:
-        """At most 300 boxes, (R, 4), in descending objectness, clipped to the resized image."""
-        hidden = self.hidden(feature_map)
-        logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten()  # (H W A,)
-        logits, best = (column[: vg.PROPOSALS_BEFORE_NMS] for column in logits.sort(descending=True, stable=True))
-        deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(-1, 4)[best]
+    def _agrees(self, feature_map: Tensor, boxes: Tensor, features: Tensor) -> bool:
+        """Compare a few rounded features with float32: the shortest, which rounding turns the most."""
+        shortest = features.norm(dim=1).argsort()[:_CHECKED_REGIONS]
+        cosines = functional.cosine_similarity(
+            features[shortest], self.precise.crop(feature_map, boxes[shortest]).features()
+        )
+        error = _LARGEST_CHECKED_ERROR_IF_FAST if self.fast else _LARGEST_CHECKED_ERROR
+        return bool((cosines.min() >= 1 - error) & features.isfinite().all())
 
-        cells, columns = best // len(self.anchors), feature_map.shape[3]
-        offsets = torch.stack([cells % columns, cells // columns], dim=1) * vg.STRIDE
-        anchors = self.anchors[best % len(self.anchors)] + offsets.repeat(1, 2)
-        sides = anchors[:, 2:] - anchors[:, :2]
-        centres = deltas[:, :2] * sides + (anchors[:, :2] + 0.5 * sides)
-        halves = 0.5 * deltas[:, 2:].clamp(max=vg.LARGEST_LOG_SCALE).exp() * sides
-        boxes = torch.cat([centres - halves, centres + halves], dim=1)
-        boxes[:, 0::2].clamp_(0, width)
-        boxes[:, 1::2].clamp_(0, height)
 
-        (proper,) = (boxes[:, 2:] > boxes[:, :2]).all(dim=1).nonzero(as_tuple=True)
-        boxes = boxes[proper]
-        return boxes[nms(boxes, logits[proper], vg.PROPOSAL_NMS_IOU)[: vg.PROPOSALS_AFTER_NMS]]
+class _Linear:
+    """As a convolution, which on some processors is three times as fast."""
+
+    def __init__(self, state: vg.State, name: str) -> None:
+        self.layer = Convolution(
+            state[f"{name}.weight"][..., None, None].clone(), state[f"{name}.bias"].clone(), relu=False
+        )
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows = functional.pad(inputs, (0, 0, 0, -len(inputs) % 20))  # to few different shapes
+        return self.layer(rows[None, None].permute(0, 3, 1, 2))[0, :, 0, : len(inputs)].T

@@ -15,7 +15,7 @@ from regionfeat.extract.checkpoints import Shapes, biased
 from regionfeat.extract.detector import Candidates, resized_shape
 from regionfeat.extract.resnet import BlockLayers, Layer, Layout
 from regionfeat.extract.scaling import Scaling
-from regionfeat.extract.selection import find_contenders
+from regionfeat.extract.selection import Selector
 from regionfeat.extract.settings import SelectionRule
 
 BGR_MEANS = (102.9801, 115.9465, 122.7717)
@@ -36,8 +36,8 @@ RPN = "proposal_generator.rpn_head"
 PREDICTOR = "roi_heads.box_predictor"
 
 State = Mapping[str, Tensor]
-# From the proposals' object logits and a margin of error, to a mask of those that selection could keep.
-Contenders = Callable[[Tensor, float], Tensor]
+# From the proposals' object probabilities and margins of error, to a mask of those that selection could keep.
+Contenders = Callable[[Tensor, Tensor], Tensor]
 
 
 def _layer(name: str) -> Layer:
@@ -90,11 +90,7 @@ class VisualGenomeDetector:
         if not len(proposals):
             raise UnreadableImageError("the detector proposed no regions")
         boxes = scaling.to_original(proposals)
-
-        def contenders(logits: Tensor, margin: float) -> Tensor:
-            return find_contenders(boxes, _probabilities(logits), self.rule, margin)
-
-        return self.candidates(boxes, self.engine.pool(feature_map, proposals, contenders))
+        return self.candidates(boxes, self.engine.pool(feature_map, proposals, Selector(boxes, self.rule).contenders))
 
     def describe(self, image: Tensor, boxes: Tensor) -> Candidates:
         """One row for each of the given boxes, which are in the original's pixels."""
@@ -106,7 +102,7 @@ class VisualGenomeDetector:
         return self.engine.dense(self._feature_map(image)[0])[0]
 
     def candidates(self, boxes: Tensor, features: Tensor) -> Candidates:
-        objects, attributes = map(_probabilities, self.engine.classify(features))
+        objects, attributes = map(probabilities, self.engine.classify(features))
         return Candidates(boxes, features, objects, attributes if attributes.shape[1] else None)
 
     def _feature_map(self, image: Tensor) -> tuple[Tensor, Scaling]:
@@ -123,7 +119,7 @@ def network_input(image: Tensor, size: int) -> Tensor:
     return rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1)
 
 
-def _probabilities(logits: Tensor) -> Tensor:
+def probabilities(logits: Tensor) -> Tensor:
     return logits.softmax(dim=1)[:, :-1]
 
 

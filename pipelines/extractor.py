@@ -2,8 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 ImagePath = str | os.PathLike[str]
 Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
 
-_DECODING_THREADS = {"cpu": 1, "cuda": 4}
+_SPARE_THREADS = 3
 _DEFAULTS = ExtractionSettings()
 
 
@@ -46,6 +46,7 @@ class Extractor:
         relations: a run from `train_relations`, whose learned edges replace the geometric ones.
         engine: "tuned", or "detectron2" for the slow reference.
         precision: "auto" for the fastest arithmetic that keeps parity, or "fp32".
+        fast: allow coarser arithmetic and screening, at some cost in agreement.
         dtype: the features' type, "float16" or "float32".
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
     """
@@ -60,10 +61,11 @@ class Extractor:
         relations: str | os.PathLike[str] | None = None,
         engine: str = _DEFAULTS.engine,
         precision: str = _DEFAULTS.precision,
+        fast: bool = _DEFAULTS.fast,
         dtype: str = _DEFAULTS.dtype,
         device: str | None = _DEFAULTS.device,
     ) -> None:
-        settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device, grid)
+        settings = ExtractionSettings(weights, regions, size, engine, precision, dtype, device, grid, fast=fast)
         edges = None
         if relations is not None:  # Imported here, so that extracting by itself needs neither pyarrow nor LMDB.
             from regionfeat.pipelines.relating import Edges
@@ -101,8 +103,15 @@ class Extractor:
     def outcomes(self, paths: Iterable[Request]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
         """As `map`, but yields each path with its regions or its error, and goes on."""
         requests = (_with_boxes(*path) if isinstance(path, tuple) else (path, None) for path in paths)
-        for (path, boxes), image in look_ahead(self._decode, requests, _DECODING_THREADS[self.device.type]):
-            yield path, self._detect(path, image, boxes)
+        if (lanes := self._model.lanes.count) == 1:  # The network stays in this thread, where Ctrl-C reaches it.
+            for (path, boxes), image in look_ahead(self._decode, requests, threads=1):
+                yield path, self._detect(path, image.result, boxes)
+        else:  # The spare threads decode, and make scene graphs, while every lane is busy.
+            for (path, _), outcome in look_ahead(self._extract, requests, lanes + _SPARE_THREADS):
+                yield path, outcome.result()
+
+    def _extract(self, request: tuple[ImagePath, GivenBoxes | None]) -> Regions | UnreadableImageError:
+        return self._detect(request[0], partial(self._decode, request), request[1])
 
     def _decode(self, request: tuple[ImagePath, object]) -> Tensor:
         image = torch.from_numpy(decode_image(request[0]))
@@ -112,10 +121,10 @@ class Extractor:
             return image.pin_memory()
 
     def _detect(
-        self, path: ImagePath, decoded: Future[Tensor], given: GivenBoxes | None
+        self, path: ImagePath, decoded: Callable[[], Tensor], given: GivenBoxes | None
     ) -> Regions | UnreadableImageError:
         try:
-            image = decoded.result()
+            image = decoded()
             boxes = torch.from_numpy(given.within(image.shape[1], image.shape[0])) if given else None
             regions = self._model(os.path.basename(path), image, boxes)
         except UnreadableImageError as error:

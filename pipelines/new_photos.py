@@ -42,6 +42,7 @@ def extractor_of(
         dtype=extraction["dtype"],
         device=device,
         grid=fingerprint.get("grid"),
+        fast=fingerprint.get("fast", False),
     )
     cure = "Pass the weights that extracted its training images as --weights"
     try:

@@ -11,7 +11,7 @@ from regionfeat.data.fingerprint import Fingerprint, require_same
 from regionfeat.data.folders import RELATION_RUN
 from regionfeat.data.run import BEST, VOCABULARY
 
-_SELECTION = ("regions", "confidence", "nms_iou")
+_SELECTION = ("regions", "confidence", "nms_iou", "fast")
 
 
 def detector_of(fingerprint: Mapping[str, Any]) -> Fingerprint:

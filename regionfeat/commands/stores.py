@@ -56,6 +56,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     type=click.Choice(extraction.PRECISIONS),
     help="auto is the fastest arithmetic that agrees with fp32.",
 )
+@click.option("--fast", is_flag=True, help="Faster still, with a few other regions and slightly rougher features.")
 @click.option(
     "--dtype", default=_EXTRACTION.dtype, type=click.Choice(extraction.FEATURE_DTYPES), help="How features are stored."
 )

@@ -4,22 +4,25 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
-from torchvision.ops import roi_pool
+from torchvision.ops import nms, roi_pool
 
 from benchmarks.plain_detector import confidence_after_nms
-from regionfeat.extract import convolution
-from regionfeat.extract.convolution import Convolution
+from regionfeat.extract import convolution, pooling, proposals, selection
+from regionfeat.extract.convolution import Convolution, Integers, QuantisedConvolution, cpu_has_int8
 from regionfeat.extract.detector import resized_shape
 from regionfeat.extract.fourier import FourierConvolution
-from regionfeat.extract.pooling import pool_windows
-from regionfeat.extract.res5 import DIAGONAL
-from regionfeat.extract.screening import screened_features
-from regionfeat.extract.selection import find_contenders, select_regions
+from regionfeat.extract.screening import CAREFUL, USUAL, screened_features
+from regionfeat.extract.selection import Selector
 from regionfeat.extract.settings import SelectionRule
+from regionfeat.extract.winograd import WinogradConvolution
 
 
 def random_boxes(count, width, height):
     return (torch.rand(count, 2, 2) * torch.tensor([width, height])).sort(dim=1).values.reshape(count, 4)
+
+
+def select_regions(boxes, probabilities, rule):
+    return Selector(boxes, rule).select(probabilities)
 
 
 def channels_last(*shape):
@@ -27,7 +30,8 @@ def channels_last(*shape):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_pooling_equals_torchvision(seed):
+@pytest.mark.parametrize("pool_windows", [pooling._pool_distinct, pooling._pool_every_bin])
+def test_pooling_equals_torchvision(seed, pool_windows):
     torch.manual_seed(seed)
     height, width = torch.randint(1, 70, (2,)).tolist()
     maps = torch.randn(1, 3, height, width)
@@ -50,13 +54,51 @@ def test_convolutions_equal_the_direct_form(fused, monkeypatch):
     torch.testing.assert_close(Convolution(weight, bias)(grids, residual.clone()), (direct + residual).relu(), **close)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (4, 8), (5, 3), (38, 51)])
+def test_winograd_is_as_exact_as_the_direct_form(shape):
+    torch.manual_seed(0)
+    weight, bias, maps = torch.randn(24, 64, 3, 3), torch.randn(24), channels_last(1, 64, *shape)
+    expected = functional.conv2d(maps.double(), weight.double(), bias.double(), padding=1).relu()
+    assert (WinogradConvolution(weight, bias)(maps) - expected).norm() < 2e-6 * expected.norm()
+
+
+def test_a_layer_gives_the_same_whatever_shapes_it_met_before():
+    torch.manual_seed(0)
+    weight, bias = torch.randn(1024, 256, 1, 1), torch.randn(1024)
+    layer = Convolution(weight, bias)
+    for maps in (channels_last(1, 256, *shape) for shape in [(38, 50), (59, 38), (1, 20), (38, 50)]):
+        assert torch.equal(layer(maps), Convolution(weight, bias)(maps))
+
+
+@pytest.mark.skipif(not cpu_has_int8(), reason="this processor has no exact 8-bit products")
+def test_integer_convolution_is_the_direct_form_rounded():
+    torch.manual_seed(0)
+    weight, bias = torch.randint(-127, 128, (32, 16, 3, 3)).float(), 9000 * torch.randn(32)
+    weight[:, 0, 0, 0] = 127  # so that the weights are exact in 8 bits
+    inputs, residual = (torch.randint(256, (5, 7, 7, n), dtype=torch.uint8).permute(0, 3, 1, 2) for n in (16, 32))
+    direct, layer = functional.conv2d(0.5 * inputs, weight, bias, padding=1), QuantisedConvolution(weight, bias)
+    for zero, addend in ((0, None), (128, None), (0, Integers(residual.clone(), 300.0, 128))):
+        expected = (direct + (300.0 * (residual - 128.0) if addend else 0)) / 1000 + zero
+        assert (layer(Integers(inputs, 0.5), 1000.0, zero, addend) - expected.clamp(0, 255)).abs().max() < 0.501
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("ours", [proposals._nms_on_the_host, proposals._nms_on_the_device])
+def test_proposals_are_those_that_torchvisions_nms_keeps(seed, ours):
+    torch.manual_seed(seed)
+    boxes = random_boxes(seed * 300, 60, 60).round() + torch.tensor([0, 0, 1, 1])  # Whole numbers meet the threshold.
+    assert torch.equal(ours(boxes), nms(boxes, torch.linspace(1, 0, len(boxes)), 0.7)[:300])
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize(("fewest", "most"), [(36, 100), (10, 20), (36, 36), (150, 150)])
-def test_selection_equals_nms_over_every_class(seed, fewest, most):
+def test_selection_equals_nms_over_every_class(seed, fewest, most, monkeypatch):
+    if seed % 2:
+        monkeypatch.setitem(selection._ROUNDS_BETWEEN_LOOKS, "cpu", selection._ROUNDS_BETWEEN_LOOKS["cuda"])
     torch.manual_seed(seed)
     boxes = random_boxes(150, 640, 480)
     probabilities = (torch.randn(150, 80) * (0.5 + seed / 3)).softmax(dim=1)
-    probabilities[: 10 * seed] *= 0.01  # so that the first thousand pairs are not always enough
+    probabilities[: 10 * seed] *= 0.01  # so that the most probable pairs are not always enough
     expected = confidence_after_nms(boxes, probabilities)
     count = np.clip(int((expected >= 0.2).sum()), fewest, most)
     rows, scores = select_regions(boxes, probabilities, SelectionRule(fewest, most, 0.3))
@@ -64,25 +106,41 @@ def test_selection_equals_nms_over_every_class(seed, fewest, most):
     assert torch.equal(scores, expected[rows])
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("noise", [0.03, 1.0])
-def test_screening_keeps_the_same_regions_and_widens_when_its_estimates_are_poor(seed, noise):
+def screen(seed, noise, caution, recomputed):
+    """The rows kept after screening, those kept without it, and which are finished. A feature is its own logits."""
     torch.manual_seed(seed)
-    boxes, rule = random_boxes(300, 640, 480), SelectionRule(10, 36, 0.3)
-    logits, errors = 2 * torch.randn(300, 41), noise * torch.randn(300, 41)
+    selector = Selector(random_boxes(300, 640, 480), SelectionRule(10, 36, 0.3))
+    logits, errors = 2 * torch.randn(300, 41), noise * torch.randn(4, 300, 41)
+    errors -= errors.mean(dim=0) * (not recomputed)  # Rounding's error would not average out.
 
-    class Halves:
+    class Grids:
         def features(self, rows=slice(None), grids=None):
-            return (logits + errors if grids == DIAGONAL else logits - errors)[rows]
+            return (logits + errors[list(grids)].mean(dim=0))[rows]
 
-    def contenders(estimates, margin):
-        return find_contenders(boxes, estimates.softmax(dim=1)[:, :-1], rule, margin)
+    def classify(features):
+        return features.softmax(dim=1)[:, :-1]
 
-    features, whole = screened_features(Halves(), torch.clone, contenders)
-    ours, expected = (select_regions(boxes, x.softmax(dim=1)[:, :-1], rule)[0] for x in (features, logits))
+    recompute = logits.__getitem__ if recomputed else None
+    features, finished = screened_features(Grids(), recompute, classify, selector.contenders, caution)
+    ours, expected = (selector.select(classify(x))[0] for x in (features, logits))
+    torch.testing.assert_close(features[ours], logits[ours])
+    return ours, expected, finished
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("noise", [0.03, 2.0])
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_screening_keeps_the_same_regions_and_widens_when_its_estimates_are_poor(seed, noise, recomputed):
+    ours, expected, finished = screen(seed, noise, CAREFUL, recomputed)
     assert torch.equal(ours, expected)
-    assert whole[ours].all()
-    assert whole.sum() < 150 if noise < 0.1 else whole.sum() > 290
+    assert finished.sum() < 150 if noise < 0.1 else finished.sum() > 290
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.5, 2.0])
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_the_usual_margins_keep_nearly_all_regions_at_any_noise(noise, recomputed):
+    results = [screen(seed, noise, USUAL, recomputed) for seed in range(8)]
+    assert np.mean([torch.isin(expected, ours).float().mean() for ours, expected, _ in results]) >= 0.98
 
 
 def test_of_overlapping_boxes_that_tie_the_earlier_proposal_wins():

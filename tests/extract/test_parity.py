@@ -14,15 +14,13 @@ from benchmarks import seeded
 from benchmarks.agreement import agreement, cosines
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.errors import WeightsUnavailableError
-from regionfeat.extract import convolution, res5, tuned_engine
-from regionfeat.extract.convolution import cpu_has_bfloat16
-from regionfeat.extract.precision import Precision, usable_precisions
+from regionfeat.extract import convolution, lanes, res5, tuned_engine
+from regionfeat.extract.precision import usable_precisions
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS, ExtractionSettings
-from regionfeat.extract.tuned_engine import TunedEngine
 from regionfeat.extract.weights import find_weights
 
-needs_bfloat16 = pytest.mark.skipif(not cpu_has_bfloat16(), reason="this processor has no bfloat16")
+CPU = torch.device("cpu")
 
 
 def assert_exact(measured):
@@ -50,12 +48,12 @@ def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions
 
 @pytest.mark.parametrize("fits", [20, 0])
 def test_running_out_of_memory_retries_in_smaller_pieces(seeded_weights, pictures, plain_regions, monkeypatch, fits):
-    def gather(table, windows, original=res5._gather_grids):
+    def gather(table, windows, original=res5.gather_grids):
         if len(windows) > fits:
             raise torch.OutOfMemoryError
         return original(table, windows)
 
-    monkeypatch.setattr(res5, "_gather_grids", gather)
+    monkeypatch.setattr(res5, "gather_grids", gather)
     monkeypatch.setattr(tuned_engine, "Res5", lambda state, dtype, fourier: res5.Res5(state, dtype, False))  # as a GPU
     [(_, outcome)] = regionfeat.Extractor(seeded_weights, size=320, regions=10, precision="fp32").outcomes(pictures[:1])
     if fits:
@@ -96,31 +94,28 @@ def test_detectron2_gives_the_lxmert_ports_regions(real_data, standin_weights):
     assert_exact(standin_agreement(real_data, extractor, slice(2)))
 
 
-@pytest.mark.parametrize("precision", [choice.name for choice in usable_precisions(torch.device("cpu"))])
-def test_each_choice_of_auto_keeps_parity_with_the_lxmert_port(real_data, standin_weights, precision):
-    recipe = Recipe.from_settings(ExtractionSettings(standin_weights, regions=36, device="cpu"))
-    extractor = regionfeat.Extractor.from_recipe(recipe, precision)
+@pytest.mark.parametrize("precision", usable_precisions(CPU, fast=True), ids=lambda precision: precision.name)
+def test_each_arithmetic_keeps_parity_with_the_lxmert_port(real_data, standin_weights, precision):
+    fast = precision not in usable_precisions(CPU)
+    recipe = Recipe.from_settings(ExtractionSettings(standin_weights, regions=36, device="cpu", fast=fast))
+    extractor = regionfeat.Extractor.from_recipe(recipe, precision.name)
     measured = standin_agreement(real_data, extractor, slice(4))
-    assert measured.regions >= 0.97
-    assert measured.lowest_cosine >= 0.9999
-    assert (extractor.precision, extractor._model.detector.engine.recomputed) == (precision, 0)
+    assert measured.regions >= (0.85 if fast else 0.97)
+    assert measured.lowest_cosine >= (0.995 if fast else 0.9999)
+    assert (extractor.precision, extractor._model.detector.engine.recomputed) == (precision.name, 0)
 
 
-@needs_bfloat16
-@pytest.mark.parametrize("rounds_badly", [False, True])
-def test_half_precision_is_kept_only_where_it_agrees(rounds_badly):
-    state = seeded.seeded_state()
-    torch.manual_seed(0)
-    maps = torch.rand(1, 1024, 9, 9)
-    if rounds_badly:  # A large offset that the norms take away again leaves few bits for the signal.
-        maps += 200
-        for layer in ("roi_heads.res5.0.conv1", "roi_heads.res5.0.shortcut"):
-            state[f"{layer}.norm.running_mean"] += 200 * state[f"{layer}.weight"].sum(dim=(1, 2, 3))
-    boxes = torch.tensor([[0.0, 0, 100, 120], [30, 10, 60, 90], [5, 50, 120, 70]])
-    engine = TunedEngine(state, Precision("bf16", torch.bfloat16, screened=False))
-    features = engine.pool(maps, boxes, contenders=None)
-    assert cosines(engine.precise_res5.crop(maps, boxes).features().numpy(), features.numpy()).min() >= 0.9999
-    assert engine.recomputed == rounds_badly
+def test_images_in_flight_together_give_what_they_give_alone(seeded_weights, pictures, monkeypatch):
+    monkeypatch.setitem(lanes.IMAGES_AT_ONCE, "cpu", lanes.IMAGES_AT_ONCE["cuda"])
+    before = torch.backends.cudnn.conv.fp32_precision
+    extractor = regionfeat.Extractor(seeded_weights, size=64, regions=5, device="cpu")
+    paths = [*pictures[:2], "absent.jpg", *pictures[2:]]
+    outcomes = dict(extractor.outcomes(paths))
+    assert list(outcomes) == paths
+    assert isinstance(outcomes["absent.jpg"], regionfeat.UnreadableImageError)
+    assert torch.backends.cudnn.conv.fp32_precision == before != "ieee"
+    for path in pictures:
+        np.testing.assert_array_equal(outcomes[path].features, extractor(path).features)
 
 
 def test_the_callers_precision_settings_change_nothing(detr_weights, pictures):
