@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,12 +16,13 @@ from regionfeat.data.store_writer import StoreWriter
 from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.sources import ImageFile, printable
+from regionfeat.pipelines.heap import warming_heap
 from regionfeat.pipelines.job import MOST_DEATHS, Attempt, Job, Scratch
 
 if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor, Request
 
-_MOST_IN_FLIGHT = 6  # images that an extractor has taken and not yet given back
+_MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 _DEATHS_ALONE = 2
 _TAKEN, _ALONE = "taken", "alone"
 _KILLS = "it kills the worker that reads it, perhaps by a crash in the decoder or for lack of memory"
@@ -43,13 +46,17 @@ class ExtractJob(Job["Extractor", Unit]):
         super().__init__()
         self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
         self.threads: Callable[[], int] | None = None  # asked on each worker
+        self._driver = os.getpid()
 
     def load_model(self) -> "Extractor":
-        import torch
-
-        from regionfeat.pipelines.extractor import Extractor, usable_gpus
-
         settings = self.recipe.settings
+        # The reference engine runs as it comes. The tuned one will need about three times its checkpoint.
+        warm = os.getpid() != self._driver and settings.engine == "tuned"
+        with warming_heap(3 * self.recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
+            import torch
+
+            from regionfeat.pipelines.extractor import Extractor, usable_gpus
+
         if self.threads:
             torch.set_num_threads(self.threads())
         if settings.device in (None, "auto", "cuda") and (gpus := usable_gpus()) > 1:

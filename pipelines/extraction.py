@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -162,7 +163,8 @@ def _run(
     scale: Scale,
 ) -> dict[str, Any]:
     """Returns the store's manifest, which is made here if `manifest` is None."""
-    with open_runner(scale, out) as runner:
+    with open_runner(scale, out) as runner, ThreadPoolExecutor(1) as meanwhile:
+        fingerprint = meanwhile.submit(recipe.fingerprint)  # Hashing the weights takes a while.
         job = ExtractJob(out.resolve(), recipe, manifest["precision"] if manifest else None, runner.scratch)
         if scale.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
             wish, neighbours = requested_threads(), max(Counter(runner.hosts).values(), default=1)
@@ -172,7 +174,7 @@ def _run(
             job.settle([model.precision for model in models])
             STORE.clear(out)
             manifest = {
-                "fingerprint": recipe.fingerprint(),
+                "fingerprint": fingerprint.result(),
                 "weights": recipe.weights.source,
                 "precision": job.precision,
                 "dtype": recipe.settings.dtype,

@@ -111,6 +111,9 @@ def open_runner(scale: Scale, out: Path) -> Iterator[Runner]:
 
 
 def _run_pipeline(job: Job[Any, Any], scratch: Scratch, tickets: list[Ticket], flags: Sequence[str]) -> None:
+    if len(tickets) == 1 and not flags:  # There is nothing to deal out, and Beam takes a second to load.
+        scratch.do(job, tickets[0])
+        return
     from regionfeat.pipelines import beam_pipeline  # A driver that only supervises need not load Beam.
 
     beam_pipeline.run(job, scratch, tickets, flags)

@@ -16,6 +16,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
+from regionfeat.data.startup import tune_own_process
+
 Result = TypeVar("Result")
 
 # Ctrl-C and a cluster's SIGTERM reach every process, but it is the parent that stops the job in good order.
@@ -68,6 +70,7 @@ class WorkerProcess:
 
 
 def serve() -> None:
+    tune_own_process()
     connection = Connection(int(sys.argv[1]))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 

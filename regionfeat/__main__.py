@@ -1,4 +1,4 @@
-from regionfeat.cli import main
+from regionfeat.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="regionfeat")
+    run()

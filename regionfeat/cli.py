@@ -7,7 +7,9 @@ import click
 from regionfeat.commands import checks, detector, learning, pages, relations, stores
 from regionfeat.commands.options import PATH, device_option
 from regionfeat.console import WITHIN_A_COMMAND, Commands
+from regionfeat.data.startup import tune_own_process
 
+_THE_PROGRAM = object()
 _COMMANDS = [
     *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
     *(learning.prepare, learning.train, learning.evaluate),
@@ -21,7 +23,8 @@ _COMMANDS = [
     cls=Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
 )
 @click.version_option(package_name="regionfeat")
-def main() -> None:
+@click.pass_obj
+def main(caller: object) -> None:
     """Region features, scene graphs and attention heads.
 
     \b
@@ -29,6 +32,12 @@ def main() -> None:
 
     Running a command again resumes it. New here? Try `regionfeat demo`.
     """
+    if caller is _THE_PROGRAM:
+        tune_own_process()
+
+
+def run() -> None:
+    main(prog_name="regionfeat", obj=_THE_PROGRAM)
 
 
 @main.command()
