@@ -6,8 +6,6 @@ import csv
 import random
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +15,10 @@ import pyarrow.parquet as pq
 
 import regionfeat
 from benchmarks import synthetic
-from benchmarks.measuring import machine, time_command
+from benchmarks.measuring import machine, seconds, time_command
 
 _PLAIN_IMAGES = 2000  # The plain forms hold everything in memory.
 _FORMATS = ("parquet", "webdataset", "lxmert-tsv", "hdf5", "npz", "mmf-lmdb", "scene-graphs")
-
-
-def seconds(function: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    function()
-    return time.perf_counter() - started
 
 
 def plain_tsv_loop(paths: list[Path]) -> None:

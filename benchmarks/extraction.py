@@ -1,45 +1,67 @@
 """Whole `regionfeat extract` runs, from a cold process to a sealed store, beside stock detectron2 in float32."""
 
 import argparse
+import contextlib
+import dataclasses
+import os
 import tempfile
 from pathlib import Path
 
 import regionfeat
 from benchmarks.agreement import agreement
 from benchmarks.measuring import machine, time_command
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
 
-VARIANTS = {
-    "detectron2": ["--engine", "detectron2"],
-    "--precision fp32": ["--precision", "fp32"],
-    "default": [],
-}
+# oneDNN then emulates bfloat16, as slowly as the processors that only claim to have it.
+_SLOW_BFLOAT16 = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
+VARIANTS = [
+    ("--regions 36", {}),
+    ("--regions 36-100", {}),
+    ("--regions 36 --precision fp32", {}),
+    ("--regions 36-100 --precision fp32", {}),
+    ("--regions 36 --fast", {}),
+    ("--regions 36-100 --fast", {}),
+    ("--regions 36", _SLOW_BFLOAT16),
+    ("--regions 36-100", _SLOW_BFLOAT16),
+    ("--boxes 0.store", {}),
+    ("--grid 7", {}),
+]
+
+
+def first_rows(regions: Regions, count: int) -> Regions:
+    columns = ("features", "boxes", *OPTIONAL_COLUMNS)
+    return dataclasses.replace(regions, **{name: getattr(regions, name)[:count] for name in columns})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", nargs="+")
+    parser.add_argument("images", nargs="+", type=Path)
     parser.add_argument("--weights", default=VISUAL_GENOME_WEIGHTS)
-    parser.add_argument("--regions", default="36-100")
     options = parser.parse_args()
+    weights = os.path.abspath(options.weights) if os.path.exists(options.weights) else options.weights
+    shared = ["extract", *(path.absolute() for path in options.images), "--weights", weights, "--device", "cpu"]
 
-    rows = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (name, flags) in enumerate(VARIANTS.items()):
-            out = Path(scratch, f"{number}.store")
-            shared = ["--weights", options.weights, "--regions", options.regions, "--device", "cpu"]
-            rows.append((name, time_command("extract", *options.images, "--out", out, *shared, *flags), out))
-
-        baseline, reference = rows[0][1], regionfeat.open_store(rows[0][2])
-        print(f"{len(reference)} images, --regions {options.regions}, {machine()}\n")
-        print("| Run | Arithmetic | Seconds an image | Speed | Peak memory | Agreement with detectron2 |")
-        print("|---|---|---|---|---|---|")
-        for name, measured, out in rows:
-            store = regionfeat.open_store(out)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        baseline = time_command(*shared, "--out", "reference", "--engine", "detectron2")
+        reference = list(regionfeat.open_store("reference").values())
+        print(f"{len(reference)} images, {machine()}\n")
+        print("| Run | Arithmetic | Seconds an image | Speed | Peak memory | Agreement |\n" + "|---" * 6 + "|")
+        each, peak = baseline.seconds / len(reference), baseline.peak_megabytes / 1000
+        print(f"| detectron2 | fp32 | {each:.2f} | | {peak:.1f} GB | |")
+        for number, (flags, environment) in enumerate(VARIANTS):
+            measured = time_command(*shared, "--out", f"{number}.store", *flags.split(), environment=environment)
+            store = regionfeat.open_store(f"{number}.store")
+            # detectron2 does the same work for any count, and its best 36 are what it would give for 36.
+            expected = [first_rows(regions, 100 if "36-100" in flags else 36) for regions in reference]
+            if "--boxes" in flags:
+                expected = list(regionfeat.open_store("0.store").values())
             print(
-                f"| {name} | {store.manifest['precision']} | {measured.seconds / len(store):.2f} "
-                f"| {baseline.seconds / measured.seconds:.1f}x | {measured.peak_megabytes / 1000:.1f} GB "
-                f"| {agreement(reference.values(), store.values())} |"
+                f"| `{flags}`{', slow bfloat16' * bool(environment)} | {store.manifest['precision']} "
+                f"| {measured.seconds / len(store):.2f} | {baseline.seconds / measured.seconds:.1f}x "
+                f"| {measured.peak_megabytes / 1000:.1f} GB "
+                f"| {'' if '--grid' in flags else agreement(expected, store.values())} |",
+                flush=True,
             )
 
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +17,23 @@ class Measurement(NamedTuple):
     peak_megabytes: float
 
 
+def seconds(function: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
 def time_command(
-    *arguments: object, program: tuple[str, ...] = ("-m", "regionfeat"), until: Callable[[], bool] | None = None
+    *arguments: object,
+    program: tuple[str, ...] = ("-m", "regionfeat"),
+    until: Callable[[], bool] | None = None,
+    environment: Mapping[str, str] = {},
 ) -> Measurement:
     """Run `regionfeat ARGUMENTS`, start-up included. The peak is that of its largest process."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *program, *map(str, arguments)], stdout=sys.stderr)
+    process = subprocess.Popen(
+        [sys.executable, *program, *map(str, arguments)], stdout=sys.stderr, env={**os.environ, **environment}
+    )
     if until:
         while not until():
             time.sleep(0.1)
