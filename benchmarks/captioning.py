@@ -15,7 +15,7 @@ from benchmarks import plain_captioners as plain
 from benchmarks import synthetic
 from benchmarks.measuring import machine
 from regionfeat.data.dataset import Dataset
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import END, Batch
 from regionfeat.train.captioning.search import Speaker, beam_search
 from regionfeat.train.captioning.training_data import CaptionData
 from regionfeat.train.devices import training_device
@@ -24,7 +24,6 @@ from regionfeat.train.heads.base import Sizes
 from regionfeat.train.loop import Trainer
 from regionfeat.train.models import CAPTIONERS
 from regionfeat.train.schedule import Schedule
-from regionfeat.train.vocabulary import END
 
 BATCH_SIZE, BEAM, WORDS, VOCABULARY = 100, 5, 10, 10_000
 

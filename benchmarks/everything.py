@@ -6,6 +6,7 @@ A command is timed whole, from a cold process. A baseline is timed warm, with it
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import shutil
 import tempfile
@@ -200,6 +201,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder of ten or more JPEGs; by default, seeded pictures")
     parser.add_argument("--weights", type=Path, help="a folder with pytorch_model.bin; by default, seeded weights")
     options = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The baselines run on the CPU; `benchmarks.gpu` is for a GPU.
     spawning = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawning) as pool:
         scratch = Path(name)

@@ -1,4 +1,4 @@
-"""`Extractor.map` from JPEG files on a GPU, beside the network written plainly in float32.
+"""All that is measured on a GPU: `Extractor.map` from JPEG files, and the heads' training, beside their plain forms.
 
 Needs only torch and torchvision, and seeds its own weights and pictures.
 """
@@ -13,17 +13,18 @@ from pathlib import Path
 import torch
 
 import regionfeat
-from benchmarks import seeded
+from benchmarks import gpu_heads, seeded
 from benchmarks.agreement import agreement
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.regions import Regions
 
 COCO_SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (612, 612))
+_PLAIN_IMAGES = 100
 
 
 def timed(extract: Callable[[list[Path]], Iterable[Regions]], paths: list[Path]) -> tuple[list[Regions], float]:
-    """The results, and images a second after a warm-up on each size."""
-    list(extract(paths[: len(COCO_SIZES)]))
+    """The results, and images a second after a warm-up that brings each size to each lane."""
+    list(extract(paths[: 8 * len(COCO_SIZES)]))
     started = time.perf_counter()
     results = list(extract(paths))
     return results, len(paths) / (time.perf_counter() - started)
@@ -31,18 +32,20 @@ def timed(extract: Callable[[list[Path]], Iterable[Regions]], paths: list[Path])
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--size", type=int, default=600)
+    parser.add_argument("--batch-size", type=int, default=512)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
     if options.device != "cpu" and not torch.cuda.is_available():
-        raise SystemExit("torch can use no GPU here; --device cpu --images 2 tries the benchmark itself")
+        raise SystemExit("torch can use no GPU here; --device cpu --images 2 --steps 1 tries the benchmark itself")
 
     with tempfile.TemporaryDirectory() as scratch:
         weights = seeded.write_weights(Path(scratch, "weights"))
         paths = seeded.write_pictures(Path(scratch, "pictures"), options.images, COCO_SIZES)
         plain = PlainDetector(weights / "pytorch_model.bin", seeded.LABELS, options.device, options.size)
-        reference, plain_rate = timed(partial(map, plain), paths)
+        reference, plain_rate = timed(partial(map, plain), paths[:_PLAIN_IMAGES])
 
         card = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
         print(f"{len(paths)} images on {card}, torch {torch.__version__}\n")
@@ -53,8 +56,11 @@ def main() -> None:
                 weights, regions=36, size=options.size, precision=precision, device=options.device
             )
             results, rate = timed(extractor.map, paths)
-            row = f"{extractor.precision} | {rate:.2f} | {rate / plain_rate:.1f}x | {agreement(reference, results)}"
-            print(f"| {precision} | {row} |")
+            agreed = agreement(reference, results[:_PLAIN_IMAGES])
+            row = f"{extractor.precision} | {rate:.2f} | {rate / plain_rate:.1f}x | {agreed}"
+            print(f"| {precision} | {row} |", flush=True)
+    print()
+    gpu_heads.print_rates(torch.device(options.device), options.batch_size, options.steps)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch
-from regionfeat.train.vocabulary import END, PADDING, UNKNOWN
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 
 
 class Seen(NamedTuple):

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from regionfeat.train.batch import Batch
-from regionfeat.train.graphs import Graphs
+from regionfeat.train.batch import Batch, Graphs
 
 
 def unit(x: Tensor) -> Tensor:

@@ -17,10 +17,9 @@ from benchmarks import synthetic
 from benchmarks.measuring import machine
 from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset import Dataset
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.devices import training_device
 from regionfeat.train.examples import Examples, Rows
-from regionfeat.train.graphs import Graphs
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.loop import Trainer

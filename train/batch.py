@@ -3,12 +3,24 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from regionfeat.train.graphs import Graphs
+PADDING, UNKNOWN, END = 0, 1, 2  # words with fixed numbers
+
+
+class Graphs(NamedTuple):
+    """G graphs of up to N nodes and S hyperedges. A graph with none has one empty hyperedge, to attend to."""
+
+    nodes: Tensor  # (G, N, W), the words of each node's name
+    edges: Tensor  # (E, 3): graph, source node and target node
+    members: Tensor  # (G, S, N), a node's share in a hyperedge's mean
+    mask: Tensor  # (G, S)
+
+    def to(self, device: torch.device) -> "Graphs":
+        return Graphs(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
 class Seating:

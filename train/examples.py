@@ -14,13 +14,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.lookahead import look_ahead
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.collate import pad
 from regionfeat.train.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.image_source import ImageSource
 from regionfeat.train.scores import credit
 from regionfeat.train.settings import Settings
-from regionfeat.train.vocabulary import PADDING, UNKNOWN, Vocabulary
+from regionfeat.train.vocabulary import Vocabulary
 
 Rows = NDArray[np.int64]
 

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 
 from regionfeat.data.answers import spelt_for
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import UNKNOWN, Batch
 from regionfeat.train.examples import Examples
 from regionfeat.train.explanation import Attention, Candidate, Explanation
 from regionfeat.train.run import Run
 from regionfeat.train.settings import Settings
-from regionfeat.train.vocabulary import UNKNOWN
 
 _BATCH_SIZE = 64
 _CANDIDATES = 5

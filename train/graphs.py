@@ -1,7 +1,6 @@
 """A dataset's graphs and hyperedges as padded tensors."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,22 +11,11 @@ from torch import Tensor
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.text import tokenise
+from regionfeat.train.batch import PADDING, Graphs
 from regionfeat.train.image_source import ImageSource
-from regionfeat.train.vocabulary import PADDING, Vocabulary
+from regionfeat.train.vocabulary import Vocabulary
 
 _WORDS_PER_NODE = 4
-
-
-class Graphs(NamedTuple):
-    """G graphs of up to N nodes and S hyperedges. A graph with none has one empty hyperedge, to attend to."""
-
-    nodes: Tensor  # (G, N, W), the words of each node's name
-    edges: Tensor  # (E, 3): graph, source node and target node
-    members: Tensor  # (G, S, N), a node's share in a hyperedge's mean
-    mask: Tensor  # (G, S)
-
-    def to(self, device: torch.device) -> "Graphs":
-        return Graphs(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
 def question_graphs(words: Tensor, heads: pa.Array, hyperedges: pa.Array) -> Graphs:

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from regionfeat.data.answers import normalise_answer
+from regionfeat.train.batch import PADDING, UNKNOWN
 
-PADDING, UNKNOWN, END = 0, 1, 2
 END_WORD = "<end>"  # which only a captioner has
 _RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
 

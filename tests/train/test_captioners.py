@@ -8,12 +8,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks import plain_captioners as plain
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import END, PADDING, Batch
 from regionfeat.train.captioning.attributes import attribute_predictor
 from regionfeat.train.captioning.search import Speaker, beam_search, sample
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.models import CAPTIONERS
-from regionfeat.train.vocabulary import END, PADDING
 
 SIZES = Sizes(words=6, word_width=5, features=7, answers=0)
 VARIANTS = [

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 import regionfeat
 from benchmarks.plain_heads import PLAIN
+from regionfeat.train.batch import Graphs
 from regionfeat.train.examples import Examples, read_examples
-from regionfeat.train.graphs import Graphs, node_words
+from regionfeat.train.graphs import node_words
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.vocabulary import Vocabulary

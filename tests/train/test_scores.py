@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 
 from regionfeat.data.answers import normalise_answer
+from regionfeat.train.batch import UNKNOWN
 from regionfeat.train.scores import answer_scores
-from regionfeat.train.vocabulary import UNKNOWN, Vocabulary
+from regionfeat.train.vocabulary import Vocabulary
 from regionfeat.train.wups import Wups
 
 

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.layers import mean_region
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.heads.layers import unit_scale
-from regionfeat.train.vocabulary import PADDING, UNKNOWN
 
 Predictor = Literal["regions", "ranking", "neighbours", "labels"]
 # Given a number of passes, batches of training images in shuffled order, each with its captions' words: (I, W).

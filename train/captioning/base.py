@@ -12,10 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 from regionfeat.train.heads.base import Sizes, word_embedding
 from regionfeat.train.settings import Recipe, Settings, bounded
-from regionfeat.train.vocabulary import END, PADDING, UNKNOWN
 
 Context = TypeVar("Context")  # what a captioner works out once for each of a batch's I images
 State = tuple[Tensor, ...]

@@ -8,11 +8,11 @@ import pyarrow as pa
 import torch
 
 from regionfeat.data.progress import Progress
+from regionfeat.train.batch import END, UNKNOWN
 from regionfeat.train.captioning.base import Captioner, Captions
 from regionfeat.train.captioning.caption import Caption
 from regionfeat.train.captioning.search import Speaker, beam_search
 from regionfeat.train.examples import Examples
-from regionfeat.train.vocabulary import END, UNKNOWN
 
 _ROWS_AT_ONCE = 512  # images times beams
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.base import Captioner, Captions, State
-from regionfeat.train.vocabulary import END, PADDING, UNKNOWN
 
 
 class Speaker(NamedTuple):

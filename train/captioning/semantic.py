@@ -17,14 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch, Seating
+from regionfeat.train.batch import PADDING, Batch, Seating
 from regionfeat.train.captioning.attributes import Predictor, attribute_predictor
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
 from regionfeat.train.captioning.layers import Recurrent, biases, lstm, mean_region, scaled_regions
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.heads.layers import masked_softmax
 from regionfeat.train.settings import bounded
-from regionfeat.train.vocabulary import PADDING
 
 _UNDER_THE_ROOT = 1e-3  # or its slope at 0 would be infinite
 

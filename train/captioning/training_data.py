@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, speakable
 from regionfeat.train.captioning.cider import CiderD
 from regionfeat.train.captioning.describing import Describer, by_image, describe
@@ -23,7 +23,7 @@ from regionfeat.train.captioning.search import sample
 from regionfeat.train.captioning.semantic import SemanticAttention
 from regionfeat.train.examples import Examples, Rows
 from regionfeat.train.training_data import split_examples
-from regionfeat.train.vocabulary import END, END_WORD, PADDING, UNKNOWN, Vocabulary
+from regionfeat.train.vocabulary import END_WORD, Vocabulary
 
 _LESSON_IMAGES = 32
 _MOST_LESSONS = 10_000

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.settings import Settings
-from regionfeat.train.vocabulary import PADDING, UNKNOWN
 
 
 class Sizes(NamedTuple):

@@ -17,12 +17,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch
-from regionfeat.train.graphs import Graphs
+from regionfeat.train.batch import PADDING, Batch, Graphs
 from regionfeat.train.heads.base import Head, Output, Sizes
 from regionfeat.train.heads.layers import linear, masked_softmax, unit_scale
 from regionfeat.train.settings import Recipe, Settings, bounded
-from regionfeat.train.vocabulary import PADDING
 
 MFB_FACTORS = 5
 
