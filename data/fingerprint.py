@@ -22,5 +22,5 @@ def require_same(recorded: Mapping[str, Any], given: Mapping[str, Any], problem:
 
 
 def _short(value: object) -> str:
-    text = str(value)
+    text = "unset" if value is None else str(value)
     return text if len(text) < 64 else f"{text[:16]}..."

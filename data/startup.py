@@ -3,6 +3,9 @@
 import atexit
 import gc
 import sys
+import threading
+
+_tuned = threading.local()
 
 
 class _NoPandas:
@@ -11,7 +14,12 @@ class _NoPandas:
             raise ImportError(name)
 
 
+def is_own_main_thread() -> bool:
+    return hasattr(_tuned, "here")
+
+
 def tune_own_process() -> None:
+    _tuned.here = True
     atexit.register(gc.freeze)  # or ending would first search all of torch's objects for garbage
     import pyarrow as pa
 

@@ -1,15 +1,17 @@
 """Running images side by side on one device, each from its own thread, and none padded to fit another."""
 
-import queue
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 
+Result = TypeVar("Result")
+
 # While one image waits for the host, or runs a layer too small to fill a GPU, the others keep it busy.
 IMAGES_AT_ONCE = {"cpu": 1, "cuda": 4}
+_BYTES_A_LANE = 3 << 30
 
 
 class _TrueFloat32:
@@ -44,23 +46,26 @@ _true_float32 = _TrueFloat32()
 
 
 class Lanes:
-    """On a GPU, a lane is a stream. They are kept, since each has its own cache of memory."""
+    """A GPU's lanes are threads with a stream each. They last, since torch keeps its plans and memory by both."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.count = device, IMAGES_AT_ONCE[device.type]
-        self._free: queue.LifoQueue[torch.cuda.Stream | None] = queue.LifoQueue()
-        for _ in range(self.count):
-            self._free.put(torch.cuda.Stream(device) if device.type == "cuda" else None)
+        if device.type == "cuda":
+            memory = torch.cuda.get_device_properties(device).total_memory
+            self.count = max(1, min(self.count, memory // _BYTES_A_LANE))
+        self._threads = ThreadPoolExecutor(self.count, "lane", self._open) if self.count > 1 else None
 
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        """Inference in a free lane, whatever precision the caller has set. Its work is done when the block ends."""
-        stream = self._free.get()
-        try:
-            lane = nullcontext() if stream is None else torch.cuda.stream(stream)
-            with _true_float32, torch.inference_mode(), torch.autocast(self.device.type, enabled=False), lane:
-                yield
-        finally:
-            self._free.put(stream)
-            if stream is not None:
-                stream.synchronize()
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Inference in a free lane, whatever precision the caller has set. On return, the device has done it."""
+        return self._threads.submit(self._infer, work).result() if self._threads else self._infer(work)
+
+    def _open(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream(self.device))  # and with it this thread's device
+
+    def _infer(self, work: Callable[[], Result]) -> Result:
+        with _true_float32, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            result = work()
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+        return result

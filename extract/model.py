@@ -1,5 +1,6 @@
 """A detector loaded on a device: pixels in, selected regions out."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.detector import Candidates, Detector
 from regionfeat.extract.grid import GridDetector
 from regionfeat.extract.lanes import Lanes
-from regionfeat.extract.precision import EXACT, fastest_precision, settled_precision
+from regionfeat.extract.precision import EXACT, choose_precision
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.res5 import SHRINKAGE
 from regionfeat.extract.selection import Selector
@@ -27,28 +28,28 @@ class RegionModel:
     """`precision` is one that a store settled on earlier."""
 
     def __init__(self, recipe: Recipe, device: torch.device, precision: str | None = None) -> None:
-        self.recipe, self.device, fast = recipe, device, recipe.settings.fast
-        self.lanes = Lanes(device)
-        with self.lanes.take():
-            if not recipe.takes_shortcuts:
-                self.precision = EXACT
-            else:
-                self.precision = (
-                    settled_precision(precision, device, fast) if precision else fastest_precision(device, fast)
-                )
-            try:
-                self.detector, self.feature_width = self._load()
-            except torch.OutOfMemoryError as error:
-                raise RegionfeatError(
-                    f"{device} has too little free memory for the model; try another --device"
-                ) from error
+        self.recipe, self.device, self.lanes = recipe, device, Lanes(device)
+        try:
+            self.precision = EXACT
+            if recipe.takes_shortcuts:
+                self.precision = self.lanes.run(partial(choose_precision, precision, device, recipe.settings.fast))
+            self.detector, self.feature_width = self.lanes.run(self._load)
+        except torch.OutOfMemoryError as error:
+            raise RegionfeatError(f"{device} has too little free memory for the model; try another --device") from error
 
     def __call__(self, image_id: str, image: Tensor, boxes: Tensor | None = None) -> Regions:
         """`image` is RGB uint8, (height, width, 3), and any `boxes` lie within it. The result has no scene graph."""
+        columns = self.lanes.run(partial(self._in_ever_smaller_pieces, image, boxes))
+        if not columns.pop("finite"):
+            raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
+        arrays: dict[str, Any] = {name: column.numpy().copy() for name, column in columns.items()}
+        return Regions(image_id, image.shape[1], image.shape[0], **arrays, labels=self.recipe.weights.labels)
+
+    def _in_ever_smaller_pieces(self, image: Tensor, boxes: Tensor | None) -> dict[str, Tensor]:
         for shrinkage in _SHRINKAGES:
             token = SHRINKAGE.set(shrinkage)
             try:
-                return self._regions(image_id, image, boxes)
+                return self._columns(image, boxes)
             except torch.OutOfMemoryError:
                 pass  # Its traceback holds the tensors, so the cache is emptied outside.
             finally:
@@ -56,23 +57,22 @@ class RegionModel:
             torch.cuda.empty_cache()
         raise UnreadableImageError("the GPU ran out of memory, even in the smallest pieces; free some, and run again")
 
-    def _regions(self, image_id: str, image: Tensor, boxes: Tensor | None) -> Regions:
-        with self.lanes.take():
-            candidates, rows, scores = self._select(image, boxes)
-            features = candidates.features[rows].to(getattr(torch, self.recipe.settings.dtype))
-            columns = {"features": features, "boxes": candidates.boxes[rows], "scores": scores}
-            kinds = {"object": candidates.object_probabilities, "attribute": candidates.attribute_probabilities}
-            for kind, probabilities in kinds.items():
-                if probabilities is not None:
-                    columns[f"{kind}_scores"], ids = probabilities[rows].max(dim=1)
-                    columns[f"{kind}_ids"] = ids.int()
-            # From a GPU these go to pinned memory, and one wait at the lane's end serves them all.
-            finite = features.isfinite().all().to("cpu", non_blocking=True)
-            columns = {name: column.to("cpu", non_blocking=True) for name, column in columns.items()}
-        if not finite:
-            raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
-        arrays: dict[str, Any] = {name: column.numpy().copy() for name, column in columns.items()}
-        return Regions(image_id, image.shape[1], image.shape[0], **arrays, labels=self.recipe.weights.labels)
+    def _columns(self, image: Tensor, boxes: Tensor | None) -> dict[str, Tensor]:
+        candidates, rows, scores = self._select(image, boxes)
+        features = candidates.features[rows].to(getattr(torch, self.recipe.settings.dtype))
+        columns = {
+            "features": features,
+            "finite": features.isfinite().all(),
+            "boxes": candidates.boxes[rows],
+            "scores": scores,
+        }
+        kinds = {"object": candidates.object_probabilities, "attribute": candidates.attribute_probabilities}
+        for kind, probabilities in kinds.items():
+            if probabilities is not None:
+                columns[f"{kind}_scores"], ids = probabilities[rows].max(dim=1)
+                columns[f"{kind}_ids"] = ids.int()
+        # From a GPU these go to pinned memory, and the lane's one wait serves them all.
+        return {name: column.to("cpu", non_blocking=True) for name, column in columns.items()}
 
     def _select(self, image: Tensor, boxes: Tensor | None) -> tuple[Candidates, Tensor | slice, Tensor]:
         """The candidates, the rows to keep, and their scores."""

@@ -5,6 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+_BOXES_AT_ONCE = 100  # torchvision takes 1.6 MB for each
+
 
 def pool_windows(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tuple[Tensor, Tensor]:
     """Max-pool a feature map, (H, W, C), over `side` x `side` bins of each box, (R, 4).
@@ -20,8 +22,13 @@ def _pool_every_bin(cells: Tensor, boxes: Tensor, stride: int, side: int) -> tup
     from torchvision.ops import roi_pool
 
     rois = torch.nn.functional.pad(boxes, (1, 0))  # in float32, like the cells, or they would be rounded
-    bins = roi_pool(cells.permute(2, 0, 1)[None].float(), rois, side, 1 / stride).permute(0, 2, 3, 1)
-    windows = bins.to(cells.dtype, memory_format=torch.contiguous_format).flatten(0, 2)
+    maps, bins = (
+        cells.permute(2, 0, 1)[None].float().contiguous(),
+        cells.new_empty(len(boxes), side, side, cells.shape[2]),
+    )
+    for some, pooled in zip(rois.split(_BOXES_AT_ONCE), bins.split(_BOXES_AT_ONCE), strict=True):
+        pooled.copy_(roi_pool(maps, some, side, 1 / stride).permute(0, 2, 3, 1))
+    windows = bins.flatten(0, 2)
     return windows, torch.arange(len(windows), device=cells.device).view(-1, side, side)
 
 

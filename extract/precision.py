@@ -41,12 +41,10 @@ def usable_precisions(device: torch.device, fast: bool = False) -> list[Precisio
     return [choice for choice, cost in _ON_A_CPU.items() if all(map(runs.get, cost)) and (fast or choice.dtype != INT8)]
 
 
-def settled_precision(name: str, device: torch.device, fast: bool) -> Precision:
-    """The one that a store recorded, or float32 on a device that lacks it."""
-    choices = usable_precisions(device, fast)
-    return next(
-        (precision for precision in choices if precision.name == name), EXACT if name == EXACT.name else choices[0]
-    )
+def choose_precision(settled: str | None, device: torch.device, fast: bool) -> Precision:
+    """The one that a store has settled on, if it has and this device has it. Otherwise the fastest."""
+    known = {choice.name: choice for choice in (EXACT, *usable_precisions(device, fast))}
+    return known.get(settled or "") or fastest_precision(device, fast)
 
 
 def fastest_precision(device: torch.device, fast: bool = False) -> Precision:

@@ -15,8 +15,8 @@ _HEADROOM = 1.5  # over the largest value in the sample
 _TOLERATED_EXCESS = 2.0  # Clipping a rare value by up to this factor hardly moves a feature.
 
 
-class OutOfRangeError(Exception):
-    """Some regions have far larger activations than the sample had, so 8 bits cannot describe them."""
+class RoundingError(Exception):
+    """This image has to be computed in float32."""
 
 
 class QuantisedRes5:
@@ -30,7 +30,7 @@ class QuantisedRes5:
         ]
 
     def crop(self, feature_map: Tensor, boxes: Tensor) -> Crops:
-        """As `Res5.crop`. It, and the result's `features`, may raise `OutOfRangeError`."""
+        """As `Res5.crop`. It, and the result's `features`, may raise `RoundingError`."""
         cells = feature_map[0].permute(1, 2, 0)
         unit = _unit(float(cells.max()), _TOP)
         windows, window_of_bin = pool_windows((cells / unit).round_().to(torch.uint8), boxes, vg.STRIDE, vg.POOLED_SIDE)
@@ -79,7 +79,7 @@ class _Ranged(_Range):
         clipped = outputs.permute(0, 2, 3, 1).max() == _TOP or (self.zero and outputs.permute(0, 2, 3, 1).min() == 0)
         # The residual has been overwritten by now, but it was within its own range.
         if clipped and self._largest(given, None) > _TOLERATED_EXCESS * self.unit * (_TOP - self.zero):
-            raise OutOfRangeError
+            raise RoundingError
         return outputs
 
     def _largest(self, inputs: Integers, addend: Integers | None) -> float:
@@ -91,5 +91,5 @@ class _Ranged(_Range):
 
 def _unit(largest: float, steps: int) -> float:
     if not largest < torch.inf:
-        raise OutOfRangeError
+        raise RoundingError
     return largest / steps if largest > 0 else 1.0

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.files import digest, file_digest
@@ -53,18 +52,14 @@ class Recipe:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
         return {
             "detector": self.weights.family.name,
-            "weights_sha256": self._weights_sha256,
+            "weights_sha256": file_digest(self.weights.checkpoint),
             "labels": digest(self.weights.labels),
             "preprocessing": self.weights.family.preprocessing,
             "size": self.size,
             "longest_side": longest_side(self.size),
             **self._selection(),
-            "fast": self.settings.fast,
+            **({"fast": True} if self.settings.fast else {}),
         }
-
-    @cached_property
-    def _weights_sha256(self) -> str:
-        return file_digest(self.weights.checkpoint)
 
     def _selection(self) -> Fingerprint:
         if side := self.settings.grid:

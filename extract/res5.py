@@ -54,7 +54,8 @@ class Crops:
 
     def features(self, rows: Tensor | None = None, grids: tuple[int, ...] = ALL_GRIDS) -> Tensor:
         """The mean of res5's output over the given grids of the given boxes: (rows, 2048) in float32."""
-        windows = (self.windows if rows is None else self.windows[rows])[:, grids].flatten(0, 1)
+        windows = self.windows if rows is None else self.windows[rows]
+        windows = (windows if grids == ALL_GRIDS else windows[:, grids]).flatten(0, 1)
         means = []
         for piece in self.pieces.split(windows):
             outputs = self.blocks[0].finish(gather_grids(self.reduced, piece), gather_grids(self.residual, piece))

@@ -1,5 +1,7 @@
 """Which candidates are kept: the rule of the published bottom-up features."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -14,8 +16,12 @@ class Selector:
     """Applies a rule to one image's boxes, (R, 4), given their object probabilities, (R, classes)."""
 
     def __init__(self, boxes: Tensor, rule: SelectionRule) -> None:
-        self.rule = rule
-        self.overlapping = None if rule.nms_iou is None else _inclusive_iou(boxes) > rule.nms_iou  # (R, R)
+        self.boxes, self.rule = boxes, rule
+
+    @cached_property
+    def overlapping(self) -> Tensor | None:
+        """(R, R), or None if the rule has no NMS."""
+        return None if self.rule.nms_iou is None else _inclusive_iou(self.boxes) > self.rule.nms_iou
 
     def select(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """The kept rows and their confidences, in descending confidence."""

@@ -16,6 +16,7 @@ PRECISIONS = ("auto", "fp32")
 FEATURE_DTYPES = ("float16", "float32")
 SIZES = range(32, 2001)
 GRID_SIDES = range(1, 65)
+MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 DEFAULT_REGIONS = "36-100"
 
 

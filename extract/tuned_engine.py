@@ -12,14 +12,15 @@ from regionfeat.extract.architecture import PUBLISHED, Architecture
 from regionfeat.extract.convolution import Convolution
 from regionfeat.extract.precision import EXACT, INT8, Precision
 from regionfeat.extract.proposals import Proposer
-from regionfeat.extract.quantised import OutOfRangeError, QuantisedRes5
-from regionfeat.extract.res5 import Res5
+from regionfeat.extract.quantised import QuantisedRes5, RoundingError
+from regionfeat.extract.res5 import Crops, Res5
 from regionfeat.extract.resnet import Trunk, every_second_cell
 from regionfeat.extract.screening import CAREFUL, HASTY, USUAL, screened_features
 
 _CHECKED_REGIONS = 4
-# At most half of what is promised for every region, as others have had twice the checked regions' error.
-_LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 1.5e-3
+# Half of what is promised for every region, as others have had twice the checked regions' error.
+_LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 2.5e-3
+_LARGEST_ESTIMATED_ERROR = 0.015  # in one grid, of which the usual is under 0.005
 _RECOMPUTED_BEFORE_WARNING = 20
 
 _log = logging.getLogger(__name__)
@@ -56,14 +57,12 @@ class TunedEngine:
         self.recomputed = 0  # images on which rounding failed its check
 
     def pool(self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None) -> Tensor:
-        with suppress(OutOfRangeError):
-            features, finished = self._pool(feature_map, boxes, contenders, self.precision)
-            if self.precision.dtype == torch.float32 or self._agrees(feature_map, boxes[finished], features[finished]):
-                return features
+        with suppress(RoundingError):
+            return self._pool(feature_map, boxes, contenders, self.precision)
         self.recomputed += 1
         if self.recomputed == _RECOMPUTED_BEFORE_WARNING:
             _log.warning("Rounding often fails its check on these images; --precision fp32 may be faster")
-        return self._pool(feature_map, boxes, contenders, EXACT)[0]
+        return self._pool(feature_map, boxes, contenders, EXACT)
 
     def dense(self, feature_map: Tensor) -> Tensor:
         return self.precise.run(every_second_cell(feature_map))
@@ -75,28 +74,42 @@ class TunedEngine:
 
     def _pool(
         self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None, precision: Precision
-    ) -> tuple[Tensor, Tensor | slice]:
-        """Features, and which of them are not estimates."""
-        _, dtype, estimates = precision
-        # On a GPU, screening would add waits and shapes to save arithmetic.
-        if not (contenders and feature_map.is_cpu):
-            return self.res5[dtype].crop(feature_map, boxes).features(), slice(None)
-        return screened_features(
-            self.res5[estimates].crop(feature_map, boxes),
-            None if estimates == dtype else lambda rows: self.res5[dtype].crop(feature_map, boxes[rows]).features(),
-            lambda features: vg.probabilities(self.objects(features)),
-            contenders,
-            CAREFUL if precision == EXACT else HASTY if self.fast else USUAL,
-        )
+    ) -> Tensor:
+        """Raises `RoundingError` if a sample disagrees with float32."""
 
-    def _agrees(self, feature_map: Tensor, boxes: Tensor, features: Tensor) -> bool:
-        """Compare a few rounded features with float32: the shortest, which rounding turns the most."""
-        shortest = features.norm(dim=1).argsort()[:_CHECKED_REGIONS]
-        cosines = functional.cosine_similarity(
-            features[shortest], self.precise.crop(feature_map, boxes[shortest]).features()
-        )
-        error = _LARGEST_CHECKED_ERROR_IF_FAST if self.fast else _LARGEST_CHECKED_ERROR
-        return bool((cosines.min() >= 1 - error) & features.isfinite().all())
+        def crop(rows: Tensor | slice, dtype: torch.dtype = torch.float32) -> Crops:
+            return self.res5[dtype].crop(feature_map, boxes[rows])
+
+        _, dtype, estimates = precision
+        if contenders and feature_map.is_cpu:  # On a GPU, screening would add waits and shapes to save arithmetic.
+            rough = crop(slice(None), estimates)
+            features, finished = screened_features(
+                rough,
+                None if estimates == dtype else lambda rows: crop(rows, dtype).features(),
+                lambda features: vg.probabilities(self.objects(features)),
+                contenders,
+                CAREFUL if precision == EXACT else HASTY if self.fast else USUAL,
+            )
+            # Screening learns its errors from the regions that it finishes. The faintest may fare far worse.
+            if estimates != dtype:
+                rows = features.norm(dim=1).argsort()[:_CHECKED_REGIONS]
+                _require_alike(rough.features(rows, (0,)), crop(rows).features(grids=(0,)), _LARGEST_ESTIMATED_ERROR)
+            (checkable,) = finished.nonzero(as_tuple=True)
+        else:
+            features, checkable = crop(slice(None), dtype).features(), torch.arange(len(boxes), device=boxes.device)
+        if dtype != torch.float32:
+            # Rounding turns the shortest features the most, and 8 bits may also clip the longest.
+            order = checkable[features[checkable].norm(dim=1).argsort()]
+            rows = order.roll(_CHECKED_REGIONS // 2 if dtype == INT8 else 0)[:_CHECKED_REGIONS]
+            error = _LARGEST_CHECKED_ERROR_IF_FAST if self.fast else _LARGEST_CHECKED_ERROR
+            # An overflow in any row spoils the checked ones.
+            _require_alike(features[rows] + 0 * features.sum(), crop(rows).features(), error)
+        return features
+
+
+def _require_alike(rounded: Tensor, precise: Tensor, largest_error: float) -> None:
+    if not functional.cosine_similarity(rounded, precise).min() >= 1 - largest_error:
+        raise RoundingError
 
 
 class _Linear:

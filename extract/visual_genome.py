@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Protocol
 
 import torch
@@ -116,7 +117,14 @@ def network_input(image: Tensor, size: int) -> Tensor:
     shape = resized_shape(image.shape[0], image.shape[1], size)
     # No antialiasing: OpenCV, which resized the training images, has none.
     rgb = functional.interpolate(image[None].permute(0, 3, 1, 2).float(), shape, mode="bilinear", align_corners=False)
-    return rgb.flip(1) - rgb.new_tensor(BGR_MEANS).view(3, 1, 1)
+    return rgb.flip(1) - _means(rgb.device)
+
+
+@cache
+def _means(device: torch.device) -> Tensor:
+    """Kept, since copying them to a GPU waits for it."""
+    with torch.inference_mode(False):
+        return torch.tensor(BGR_MEANS, device=device).view(3, 1, 1)
 
 
 def probabilities(logits: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -12,9 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.index import Entry, journaled
 from regionfeat.data.regions import Regions
+from regionfeat.data.startup import is_own_main_thread
 from regionfeat.data.store_writer import StoreWriter
 from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import MOST_IN_FLIGHT
 from regionfeat.extract.sources import ImageFile, printable
 from regionfeat.pipelines.heap import warming_heap
 from regionfeat.pipelines.job import MOST_DEATHS, Attempt, Job, Scratch
@@ -22,7 +23,6 @@ from regionfeat.pipelines.job import MOST_DEATHS, Attempt, Job, Scratch
 if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor, Request
 
-_MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 _DEATHS_ALONE = 2
 _TAKEN, _ALONE = "taken", "alone"
 _KILLS = "it kills the worker that reads it, perhaps by a crash in the decoder or for lack of memory"
@@ -46,12 +46,11 @@ class ExtractJob(Job["Extractor", Unit]):
         super().__init__()
         self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
         self.threads: Callable[[], int] | None = None  # asked on each worker
-        self._driver = os.getpid()
 
     def load_model(self) -> "Extractor":
         settings = self.recipe.settings
         # The reference engine runs as it comes. The tuned one will need about three times its checkpoint.
-        warm = os.getpid() != self._driver and settings.engine == "tuned"
+        warm = is_own_main_thread() and settings.engine == "tuned"
         with warming_heap(3 * self.recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
             import torch
 
@@ -119,7 +118,7 @@ def _read_diary(notes: list[str]) -> tuple[set[int], Counter[int]]:
     deaths: Counter[int] = Counter()
     for word, lines in itertools.groupby(map(str.split, notes), lambda words: words[0]):
         if word == _TAKEN:
-            suspects.update([int(number) for _, number in lines][-_MOST_IN_FLIGHT:])
+            suspects.update([int(number) for _, number in lines][-MOST_IN_FLIGHT:])
         elif word == _ALONE:
             deaths.update(int(number) for _, number in lines)
     return suspects, deaths

@@ -18,7 +18,7 @@ from regionfeat.extract.decoding import decode_image
 from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.extract.settings import MOST_IN_FLIGHT, ExtractionSettings
 from regionfeat.graphs.scene import geometric_scene_graph
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 ImagePath = str | os.PathLike[str]
 Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
 
-_SPARE_THREADS = 3
 _DEFAULTS = ExtractionSettings()
 
 
@@ -103,11 +102,11 @@ class Extractor:
     def outcomes(self, paths: Iterable[Request]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
         """As `map`, but yields each path with its regions or its error, and goes on."""
         requests = (_with_boxes(*path) if isinstance(path, tuple) else (path, None) for path in paths)
-        if (lanes := self._model.lanes.count) == 1:  # The network stays in this thread, where Ctrl-C reaches it.
+        if self._model.lanes.count == 1:  # The network stays in this thread, where Ctrl-C reaches it.
             for (path, boxes), image in look_ahead(self._decode, requests, threads=1):
                 yield path, self._detect(path, image.result, boxes)
         else:  # The spare threads decode, and make scene graphs, while every lane is busy.
-            for (path, _), outcome in look_ahead(self._extract, requests, lanes + _SPARE_THREADS):
+            for (path, _), outcome in look_ahead(self._extract, requests, MOST_IN_FLIGHT - 1):
                 yield path, outcome.result()
 
     def _extract(self, request: tuple[ImagePath, GivenBoxes | None]) -> Regions | UnreadableImageError:

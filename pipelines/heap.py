@@ -15,7 +15,7 @@ _KEPT_BYTES = 1 << 30
 def warming_heap(size: int) -> Iterator[None]:
     """Touch `size` bytes on another core during the block. From then on freed memory is kept, for the next tensors.
 
-    That changes the whole process, so it is for our own workers only.
+    That changes the whole process, so it is only for our own; and glibc allows it only in the main thread.
     """
     libc = ctypes.CDLL(None)
     if sys.platform != "linux" or not hasattr(libc, "mallopt"):

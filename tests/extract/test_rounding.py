@@ -9,7 +9,7 @@ from regionfeat.extract import tuned_engine
 from regionfeat.extract import visual_genome as vg
 from regionfeat.extract.convolution import cpu_has_int8
 from regionfeat.extract.precision import EXACT, INT8, usable_precisions
-from regionfeat.extract.quantised import OutOfRangeError, QuantisedRes5
+from regionfeat.extract.quantised import QuantisedRes5, RoundingError
 from regionfeat.extract.res5 import Res5
 from regionfeat.extract.selection import Selector
 from regionfeat.extract.settings import SelectionRule
@@ -42,7 +42,12 @@ def rare_outlier(state, maps):
     state[f"{BLOCK}.conv1.weight"][0, 0] = 3000
 
 
-@pytest.fixture(scope="module", params=[None, outlier_channels, large_offset, rare_outlier])
+def hot_cell(state, maps):
+    """In 8 bits, it leaves nothing of the rest of the map."""
+    maps[0, :, 0, -1] *= 2000
+
+
+@pytest.fixture(scope="module", params=[None, outlier_channels, large_offset, rare_outlier, hot_cell])
 def case(request):
     state = seeded.seeded_state()
     torch.manual_seed(0)
@@ -67,7 +72,7 @@ def test_rounding_is_kept_only_where_it_agrees(case, precision):
     ours, expected = (selector.select(vg.probabilities(engine.classify(x)[0]))[0] for x in (features, exact))
     assert torch.isin(expected, ours).sum() >= 6 - fast
     assert functional.cosine_similarity(features[ours], exact[ours]).min() >= (0.995 if fast else 0.9999)
-    if flaw is None or precision.dtype == INT8:
+    if flaw is None or precision.dtype == INT8 or (precision.estimates == INT8 and flaw != rare_outlier):
         assert engine.recomputed == (flaw is not None)
 
 
@@ -79,5 +84,5 @@ def test_a_value_far_beyond_the_sampled_range_is_noticed():
     boxes[1] = torch.tensor([600, 0, 630, 40])  # The sample starts at the first box, and passes over the second.
     res5 = QuantisedRes5(state)
     res5.crop(maps, boxes[2:]).features(grids=(0,))
-    with pytest.raises(OutOfRangeError):
+    with pytest.raises(RoundingError):
         res5.crop(maps, boxes).features(grids=(0,))
