@@ -57,7 +57,7 @@ def read_index(store: Path) -> pa.Table:
     """Every image's newest entry, sorted by id."""
     journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
     if (store / _INDEX).exists():
-        index = _read_entries(store / _INDEX)
+        index = read_table(store / _INDEX)
     elif any((store / SHARDS).glob("*.lmdb")):
         raise DamagedError(store / _INDEX, "is missing")
     else:
@@ -125,7 +125,7 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
 def _read_journal(store: Path) -> Iterator[pa.Table]:
     for path in sorted((store / _JOURNAL).glob("*.parquet")):
         try:
-            table = _read_entries(path)
+            table = read_table(path)
         except DamagedError as error:
             if path.exists():
                 raise DamagedError(path, error.problem, "delete it, and run the store's job again") from error
@@ -134,11 +134,3 @@ def _read_journal(store: Path) -> Iterator[pa.Table]:
         sealed_with = pc.coalesce(table["graph_shard"], table["shard"])
         if all((store / SHARDS / name).exists() for name in set(sealed_with.drop_null().to_pylist())):
             yield table
-
-
-def _read_entries(path: Path) -> pa.Table:
-    """A store that was written without the `graph_run` column has no learned graphs of its own."""
-    table = read_table(path)
-    if "graph_run" in table.column_names:
-        return table
-    return table.append_column("graph_run", pa.nulls(len(table), pa.string()))

@@ -16,7 +16,6 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.folders import RELATION_RUN, STORE
 from regionfeat.data.regions import Labels, Regions, Relation
 from regionfeat.data.store_writer import StoreWriter
-from regionfeat.data.tables import read_table, write_table
 from regionfeat.graphs.relations.corpus import Corpus, UnrelatedPairs, read_related_images
 from regionfeat.graphs.relations.head import PairScores
 from regionfeat.graphs.relations.prediction import RelationPredictor
@@ -251,7 +250,6 @@ def test_mistakes_get_one_line(cli, folder, run, store, tmp_path):
 
 
 def test_edges_are_replaced_and_nothing_else(cli, run, other_run, store):
-    write_table(store / "index.parquet", read_table(store / "index.parquet").drop_columns("graph_run"))
     before, old = jobs.contents(store), regionfeat.open_store(store)
     assert "12 given new edges" in cli("extract", "--out", store, "--relations", run).stdout
     new = regionfeat.open_store(store)
