@@ -38,6 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+", type=Path)
     parser.add_argument("--weights", default=VISUAL_GENOME_WEIGHTS)
+    parser.add_argument("--only", default="", metavar="WORD", help="just the runs with this in their options")
     options = parser.parse_args()
     weights = os.path.abspath(options.weights) if os.path.exists(options.weights) else options.weights
     shared = ["extract", *(path.absolute() for path in options.images), "--weights", weights, "--device", "cpu"]
@@ -50,6 +51,8 @@ def main() -> None:
         each, peak = baseline.seconds / len(reference), baseline.peak_megabytes / 1000
         print(f"| detectron2 | fp32 | {each:.2f} | | {peak:.1f} GB | |")
         for number, (flags, environment) in enumerate(VARIANTS):
+            if options.only not in flags and not (number == 0 and "boxes" in options.only):
+                continue
             measured = time_command(*shared, "--out", f"{number}.store", *flags.split(), environment=environment)
             store = regionfeat.open_store(f"{number}.store")
             # detectron2 does the same work for any count, and its best 36 are what it would give for 36.

@@ -5,28 +5,13 @@ from typing import Any
 
 import timm
 import torch
-from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor
 from torch.nn import functional
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
-from regionfeat.data.regions import Labels
 from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.detector import Candidates, resized_shape
-
-
-def imagenet_labels(config_path: Path) -> Labels:
-    """The config's own names, else ImageNet's, else numbers. Refuses a model that is not a ResNet."""
-    config = read_json(config_path)
-    if not timm.models.is_model_in_modules(str(config["architecture"]), ["resnet"]):
-        raise RegionfeatError(f"{config_path} describes a {config['architecture']}, which is not one of timm's ResNets")
-    if not config.get("num_classes"):
-        raise RegionfeatError(f"{config_path} describes a ResNet with no classifier, which could not label its cells")
-    if subset := not config.get("label_names") and infer_imagenet_subset(config):
-        known = ImageNetInfo(subset)
-        return Labels(tuple(known.index_to_description(n).split(",")[0].lower() for n in range(known.num_classes())))
-    return Labels(tuple(map(str, config.get("label_names") or range(config["num_classes"]))))
 
 
 class ImageNetResNet:
@@ -34,6 +19,10 @@ class ImageNetResNet:
 
     def __init__(self, checkpoint: Path, config_path: Path, size: int, device: torch.device) -> None:
         config = read_json(config_path)
+        if not timm.models.is_model_in_modules(str(config["architecture"]), ["resnet"]):
+            raise RegionfeatError(
+                f"{config_path} describes a {config['architecture']}, which is not one of timm's ResNets"
+            )
         with torch.device("meta"):  # Random weights would take a second, only to be replaced.
             model: Any = timm.create_model(config["architecture"], num_classes=config["num_classes"])
         shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items() if tensor.ndim}

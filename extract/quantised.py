@@ -74,19 +74,20 @@ class _Ranged(_Range):
         given = self.source.of(inputs)
         addend = self.added.of(residual) if self.added and residual is not None else None
         if not self.unit:
-            self.unit = _unit(_HEADROOM * self._largest(given, addend), _TOP - self.zero)
+            exact = self.layer.unrounded(given)
+            if addend:
+                exact += (addend.values.float() - addend.zero) * addend.unit
+            self.unit = _unit(_HEADROOM * self._largest(exact), _TOP - self.zero)
+            return exact.div_(self.unit).add_(self.zero + 0.5).clamp_(min=0).to(torch.uint8)
         outputs = self.layer(given, self.unit, self.zero, addend)
         clipped = outputs.permute(0, 2, 3, 1).max() == _TOP or (self.zero and outputs.permute(0, 2, 3, 1).min() == 0)
         # The residual has been overwritten by now, but it was within its own range.
-        if clipped and self._largest(given, None) > _TOLERATED_EXCESS * self.unit * (_TOP - self.zero):
+        if clipped and self._largest(self.layer.unrounded(given)) > _TOLERATED_EXCESS * self.unit * (_TOP - self.zero):
             raise RoundingError
         return outputs
 
-    def _largest(self, inputs: Integers, addend: Integers | None) -> float:
-        outputs = self.layer.unrounded(inputs)
-        if addend:
-            outputs += (addend.values.float() - addend.zero) * addend.unit
-        return float((outputs if self.relu else outputs.abs_()).permute(0, 2, 3, 1).max())
+    def _largest(self, exact: Tensor) -> float:
+        return float((exact if self.relu else exact.abs()).permute(0, 2, 3, 1).max())
 
 
 def _unit(largest: float, steps: int) -> float:

@@ -26,7 +26,7 @@ class Caution(NamedTuple):
 
 CAREFUL = Caution((2.5, 0.6), 6.0)
 USUAL = Caution((1.15, 0.24), 4.0)
-HASTY = Caution((0.7, 0.12), 2.0)
+HASTY = Caution((0.6, 0.1), 2.0)
 _USUAL_ERRORS = (0.55, 0.18)  # root mean square
 
 

@@ -17,6 +17,7 @@ from regionfeat.extract.res5 import Crops, Res5
 from regionfeat.extract.resnet import Trunk, every_second_cell
 from regionfeat.extract.screening import CAREFUL, HASTY, USUAL, screened_features
 
+_ROWS_AT_ONCE = {"cpu": 50, "cuda": vg.PROPOSALS_AFTER_NMS}
 _CHECKED_REGIONS = 4
 # Half of what is promised for every region, as others have had twice the checked regions' error.
 _LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 2.5e-3
@@ -100,7 +101,7 @@ class TunedEngine:
         if dtype != torch.float32:
             # Rounding turns the shortest features the most, and 8 bits may also clip the longest.
             order = checkable[features[checkable].norm(dim=1).argsort()]
-            rows = order.roll(_CHECKED_REGIONS // 2 if dtype == INT8 else 0)[:_CHECKED_REGIONS]
+            rows = order[[0, -1]] if dtype == INT8 else order[:_CHECKED_REGIONS]
             error = _LARGEST_CHECKED_ERROR_IF_FAST if self.fast else _LARGEST_CHECKED_ERROR
             # An overflow in any row spoils the checked ones.
             _require_alike(features[rows] + 0 * features.sum(), crop(rows).features(), error)
@@ -119,7 +120,10 @@ class _Linear:
         self.layer = Convolution(
             state[f"{name}.weight"][..., None, None].clone(), state[f"{name}.bias"].clone(), relu=False
         )
+        self.rows = _ROWS_AT_ONCE[self.layer.bias.device.type]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        rows = functional.pad(inputs, (0, 0, 0, -len(inputs) % 20))  # to few different shapes
-        return self.layer(rows[None, None].permute(0, 3, 1, 2))[0, :, 0, : len(inputs)].T
+        # Always the same shape, so that the weights are packed once.
+        pieces = functional.pad(inputs, (0, 0, 0, -len(inputs) % self.rows)).split(self.rows)
+        outputs = [self.layer(piece[None, None].permute(0, 3, 1, 2))[0, :, 0].T for piece in pieces]
+        return torch.cat(outputs)[: len(inputs)]

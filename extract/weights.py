@@ -1,10 +1,11 @@
-"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads torch only for a timm model."""
+"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads no torch."""
 
 import hashlib
 import os
 import re
 import urllib.request
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ DETR = Family("detr", "RGB standardised as ImageNet, antialiased bilinear", 100,
 # It proposes nothing, and only gives grids. 448 is the size in the co-attention paper.
 IMAGENET = Family("imagenet-resnet", "RGB standardised as its config says, antialiased bicubic", 0, None, 0.2, 448)
 
+_IMAGENET_CLASSES = 1000
 _CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARY_URL = (
     "https://raw.githubusercontent.com/peteanderson80/bottom-up-attention/"
@@ -132,9 +134,7 @@ def _other_family(config_path: Path) -> tuple[Family, Labels] | None:
     if isinstance(config, dict) and config.get("model_type") == "detr":
         return DETR, _detr_labels(config_path)
     if isinstance(config, dict) and "architecture" in config:
-        from regionfeat.extract.imagenet import imagenet_labels
-
-        return IMAGENET, imagenet_labels(config_path)
+        return IMAGENET, _timm_labels(config_path)
     return None
 
 
@@ -159,6 +159,19 @@ def _detr_labels(config_path: Path) -> Labels:
         raise RegionfeatError(f"{config_path} describes a variant of DETR; only {DETR_WEIGHTS}'s network is supported")
     names = config.get("id2label", {})
     return Labels(tuple(names[index] for index in sorted(names, key=int)))
+
+
+def _timm_labels(config_path: Path) -> Labels:
+    """The config's own names, else ImageNet's, else numbers."""
+    config = read_json(config_path)
+    if not (count := config.get("num_classes")):
+        raise RegionfeatError(f"{config_path} describes a model with no classifier, which could not label its cells")
+    if config.get("label_names") or count != _IMAGENET_CLASSES:
+        return Labels(tuple(map(str, config.get("label_names") or range(count))))
+    folder = Path(str(distribution("timm").locate_file("timm/data/_info")))  # Importing timm would take seconds.
+    lemmas = dict(line.split("\t") for line in read_text(folder / "imagenet_synset_to_lemma.txt").splitlines())
+    synsets = read_text(folder / "imagenet_synsets.txt").split()
+    return Labels(tuple(lemmas[synset].split(",")[0].strip().lower() for synset in synsets))
 
 
 def _vocabulary_file(folder: Path, name: str) -> Path:

@@ -104,7 +104,8 @@ def test_an_imagenet_grid_is_timms_feature_map(pictures, tmp_path, cli):
         expected = functional.avg_pool2d(model.forward_features((pixels[None] - mean) / deviation), (1, 2))
     np.testing.assert_allclose(regions.features, expected[0].flatten(1).T, rtol=1e-3, atol=1e-4)
     assert regions.boxes.tolist() == [[0, 0, 64, 32], [64, 0, 128, 32], [0, 32, 64, 64], [64, 32, 128, 64]]
-    assert regions.labels.objects[1] == "goldfish"
+    names = map(timm.data.ImageNetInfo().index_to_description, range(1000))
+    assert regions.labels.objects == tuple(name.split(",")[0].lower() for name in names)
 
     assert "add --grid" in cli("extract", photo, "--out", tmp_path / "s", "--weights", weights).stderr
     (weights / "config.json").write_text(json.dumps(config | {"architecture": "vit_base_patch16_224"}))
