@@ -22,7 +22,7 @@ _CHECKED_REGIONS = 4
 # Half of what is promised for every region, as others have had twice the checked regions' error.
 _LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 2.5e-3
 _LARGEST_ESTIMATED_ERROR = 0.015  # in one grid, of which the usual is under 0.005
-_RECOMPUTED_BEFORE_WARNING = 20
+_RECOMPUTED_BEFORE_WARNING = 5
 
 _log = logging.getLogger(__name__)
 
