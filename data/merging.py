@@ -113,14 +113,14 @@ def _is_whole(sources: list[Store], parts: list[str]) -> bool:
 
 def _require_same_boxes(stores: list[Store]) -> None:
     """Two sets of given boxes for one image are not copies, of which either would do."""
+    if stores[0].manifest["fingerprint"].get("regions") != GIVEN_BOXES:
+        return
     holders: dict[str, Store] = {}
-    for store in stores if stores[0].manifest["fingerprint"].get("regions") == GIVEN_BOXES else ():
+    for store in stores:
         for image_id in store:
-            if (other := holders.setdefault(image_id, store)) is store or store.checksums(image_id)[
-                0
-            ] == other.checksums(image_id)[0]:
-                continue
-            if not np.array_equal(store[image_id].boxes, other[image_id].boxes):
+            other = holders.setdefault(image_id, store)
+            same_record = store.checksums(image_id)[0] == other.checksums(image_id)[0]
+            if not same_record and not np.array_equal(store[image_id].boxes, other[image_id].boxes):
                 raise RegionfeatError(
                     f"{other.path} and {store.path} hold {image_id} with different boxes; keep them apart"
                 )

@@ -106,11 +106,7 @@ def extract_images(
             _require_same_recipe(out, manifest, recipe)
             fold_journal(out)
             forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
-            pending = still_to_do(pending, Store(out))
-            if pending and not edges:
-                require_no_learned_edges(Store(out))
-            if given:
-                require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), Store(out))
+            pending = _left_to_add(Store(out), pending, given, edges)
         with folding(out):
             if pending or not manifest:
                 scale = _default_workers(scale, recipe, len(pending))
@@ -127,6 +123,18 @@ def extract_images(
     if failed and len(failed) == total:
         raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
     return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related)
+
+
+def _left_to_add(
+    store: Store, images: list[ImageFile], given: dict[str, GivenBoxes], edges: Edges | None
+) -> list[ImageFile]:
+    """Refuses boxes or edges that would not go with those stored."""
+    pending = still_to_do(images, store)
+    if pending and not edges:
+        require_no_learned_edges(store)
+    if given:
+        require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), store)
+    return pending
 
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
@@ -164,13 +172,15 @@ def _run(
 ) -> dict[str, Any]:
     """Returns the store's manifest, which is made here if `manifest` is None."""
     with open_runner(scale, out) as runner, ThreadPoolExecutor(1) as meanwhile:
-        fingerprint = meanwhile.submit(recipe.fingerprint)  # Hashing the weights takes a while.
+        # Hashing the weights takes a while. A store that exists has been checked against them already.
+        fingerprint = meanwhile.submit(recipe.fingerprint) if manifest is None else None
         job = ExtractJob(out.resolve(), recipe, manifest["precision"] if manifest else None, runner.scratch)
         if scale.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
             wish, neighbours = requested_threads(), max(Counter(runner.hosts).values(), default=1)
             job.threads = partial(int, wish) if wish else partial(share_of_cores, neighbours, confined_apart=True)
         models = runner.on_each_worker(job.describe_model)  # before anything is overwritten: weights may be refused
         if manifest is None:
+            assert fingerprint
             job.settle([model.precision for model in models])
             STORE.clear(out)
             manifest = {
