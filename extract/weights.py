@@ -1,18 +1,17 @@
-"""Finds a detector's checkpoint and label names, on disk or on the hub. Loads no torch."""
+"""Finds a detector's checkpoint and label names, on disk or by downloading them. Loads no torch."""
 
-import hashlib
 import os
 import re
-import urllib.request
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
-from regionfeat.data.files import read_json, read_text, replacing
+from regionfeat.data.files import file_digest, read_json, read_text
 from regionfeat.data.folders import DETECTOR, kind_name
 from regionfeat.data.regions import Labels
+from regionfeat.extract import published
 from regionfeat.extract.architecture import Architecture
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS, VISUAL_GENOME_WEIGHTS
 
@@ -36,19 +35,12 @@ IMAGENET = Family("imagenet-resnet", "RGB standardised as its config says, antia
 
 _IMAGENET_CLASSES = 1000
 _CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
-_VOCABULARY_URL = (
-    "https://raw.githubusercontent.com/peteanderson80/bottom-up-attention/"
-    "514e561b7179be38f7f93ada102cdf98a5e32c72/data/genome/1600-400-20/"
-)
-_VOCABULARY_SHA256 = {
-    "objects_vocab.txt": "d985096938db111f585a311ff0a2ee9092fbc325c3a619ac9622e57e5389722f",
-    "attributes_vocab.txt": "19981b5a288f284c576545a21de78634f1a78c26b6949f7acf12b924739fdc66",
-}
+_LABEL_FILES = tuple(file.name for file in published.LABEL_LISTS)
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A checkpoint on this machine. `source` is the hub name or absolute path that finds it again."""
+    """A checkpoint on this machine. `source` is the name or absolute path that finds it again."""
 
     source: str
     family: Family
@@ -56,6 +48,10 @@ class Weights:
     labels: Labels
     side_files: tuple[Path, ...]
     architecture: Architecture | None = None  # if `train-detector` made them
+    checked_sha256: str | None = None  # if finding the checkpoint took hashing it
+
+    def sha256(self) -> str:
+        return self.checked_sha256 or file_digest(self.checkpoint)
 
     def files(self) -> dict[str, Path]:
         """Each under the name that it needs in a folder of weights."""
@@ -66,13 +62,13 @@ class Weights:
 
 
 def find_weights(name_or_path: str) -> Weights:
-    """Resolve a folder, a checkpoint file or a hub name, downloading on first use."""
+    """Resolve a folder, a checkpoint file or a name, downloading on first use."""
     path = Path(name_or_path).expanduser()
     if path.exists():
         source = os.path.abspath(path)
         checkpoint = _checkpoint_in(Path(source))
     elif name_or_path == VISUAL_GENOME_WEIGHTS:
-        source, checkpoint = name_or_path, _from_hub(name_or_path, "pytorch_model.bin")
+        return _published_weights()
     elif name_or_path == DETR_WEIGHTS or re.fullmatch(r"timm/[\w.-]+", name_or_path):
         source, config = name_or_path, _from_hub(name_or_path, "config.json")
         if not (known := _other_family(config)):  # before the large file is fetched
@@ -88,18 +84,25 @@ def find_weights(name_or_path: str) -> Weights:
     if other := config.exists() and _other_family(config):
         return Weights(source, other[0], checkpoint, other[1], (config,))
     architecture = Architecture.read(checkpoint)
-    if architecture and not all((checkpoint.parent / name).exists() for name in _VOCABULARY_SHA256):
-        raise WeightsUnavailableError(f"{checkpoint} needs its own {' and '.join(_VOCABULARY_SHA256)} beside it")
-    lists = tuple(_vocabulary_file(checkpoint.parent, name) for name in _VOCABULARY_SHA256)
+    if architecture and not all((checkpoint.parent / name).exists() for name in _LABEL_FILES):
+        raise WeightsUnavailableError(f"{checkpoint} needs its own {' and '.join(_LABEL_FILES)} beside it")
+    lists = tuple(_label_list(checkpoint.parent, file) for file in published.LABEL_LISTS)
     return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists, architecture)
 
 
 def read_labels(folder: Path) -> Labels:
     """The label names in a folder of the user's. There need be no attributes."""
-    objects, attributes = (folder / name for name in _VOCABULARY_SHA256)
+    objects, attributes = (folder / name for name in _LABEL_FILES)
     if not objects.is_file():
         raise RegionfeatError(f"{folder} is not a folder that holds {objects.name}")
     return _labels(objects, attributes)
+
+
+def _published_weights() -> Weights:
+    checkpoint = published.fetch(published.CHECKPOINT)
+    lists = tuple(map(published.fetch, published.LABEL_LISTS))
+    sha256 = published.CHECKPOINT.sha256
+    return Weights(VISUAL_GENOME_WEIGHTS, VISUAL_GENOME, checkpoint, _labels(*lists), lists, checked_sha256=sha256)
 
 
 def _labels(objects: Path, attributes: Path) -> Labels:
@@ -145,10 +148,9 @@ def _from_hub(repository: str, filename: str) -> Path:
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
     except Exception as error:  # The hub client passes on its HTTP library's errors too.
-        light = f", or use the light detector with --weights {DETR_WEIGHTS}" * (repository == VISUAL_GENOME_WEIGHTS)
         raise WeightsUnavailableError(
             f"cannot download {filename} of {repository} from huggingface.co ({type(error).__name__}). "
-            f"Put it in a folder and pass that as --weights{light}"
+            "Put it in a folder and pass that as --weights"
         ) from error
 
 
@@ -174,25 +176,14 @@ def _timm_labels(config_path: Path) -> Labels:
     return Labels(tuple(lemmas[synset].split(",")[0].strip().lower() for synset in synsets))
 
 
-def _vocabulary_file(folder: Path, name: str) -> Path:
-    if (folder / name).exists():
-        return folder / name
-    cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "regionfeat" / name
-    if cached.exists():
-        return cached
-    url = _VOCABULARY_URL + name
-    cure = f"Put {' and '.join(_VOCABULARY_SHA256)} in {folder}"
+def _label_list(folder: Path, file: published.PublishedFile) -> Path:
+    """A list beside the user's own checkpoint may hold any names."""
+    if (folder / file.name).exists():
+        return folder / file.name
     try:
-        with urllib.request.urlopen(url, timeout=30) as response:
-            content = response.read(1 << 20)
-    except OSError as error:
-        raise WeightsUnavailableError(f"cannot download the label names from {url} ({error}). {cure}") from error
-    if hashlib.sha256(content).hexdigest() != _VOCABULARY_SHA256[name]:
-        raise WeightsUnavailableError(f"{url} is not the published list of labels: its SHA-256 differs. {cure}")
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(cached) as temporary:
-        temporary.write_bytes(content)
-    return cached
+        return published.fetch(file)
+    except WeightsUnavailableError as error:
+        raise WeightsUnavailableError(f"{error}, or in {folder}") from error
 
 
 def _read_vocabulary(path: Path) -> tuple[str, ...]:

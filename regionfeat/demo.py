@@ -85,7 +85,8 @@ def _heading(text: str) -> None:
 def _has_published_weights() -> bool:
     try:
         find_weights(VISUAL_GENOME_WEIGHTS)
-    except WeightsUnavailableError:
+    except WeightsUnavailableError as error:
+        click.echo(f"Note: {error}", err=True)
         click.echo(
             f"The published Visual Genome weights ({VISUAL_GENOME_WEIGHTS}) cannot be downloaded here,\n"
             "so the demo uses DETR, a light detector with COCO's labels and no attributes."

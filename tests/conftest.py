@@ -1,9 +1,24 @@
 """Fixtures for every folder. Imports nothing at the top that a bare GPU machine would lack."""
 
 import os
+import socket
 from pathlib import Path
 
 import pytest
+
+# `datasets` would report each load to a server. It reads this on import, which may come before any fixture.
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_address_but_the_hub():
+    """Points the published files at a port of our own that refuses. Child processes inherit that."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        patch.setenv("REGIONFEAT_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        patch.setenv("no_proxy", f"127.0.0.1,{unproxied}" if unproxied else "127.0.0.1")
+        yield
 
 
 def _folder_from(variable, what):

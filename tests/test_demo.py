@@ -1,14 +1,15 @@
 import re
 
-from regionfeat import demo, demo_data
+from regionfeat import demo_data
 
 
 def test_the_demo_finds_objects_and_beats_the_blind_floor(cli, tmp_path, detr_weights, monkeypatch):
     monkeypatch.setattr(demo_data, "COLLAGES", {"train": 80, "test": 20})
-    monkeypatch.setattr(demo, "VISUAL_GENOME_WEIGHTS", str(tmp_path / "absent"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # The user's may hold the published weights.
     result = cli("demo", "--out", tmp_path / "demo")
     assert result.exit_code == 0
     assert "so the demo uses DETR" in result.stdout
+    assert f"put it in {tmp_path / 'cache/regionfeat'}" in result.stderr
     assert re.search(r"photos/cat\.jpg.*\n  objects: +cat", result.stdout)
     assert result.stderr.count("Extracting 5 images") == 1
     commands = re.findall(r"^\$ regionfeat (\w+)", result.stdout, re.MULTILINE)

@@ -149,7 +149,7 @@ def test_the_published_weights_give_the_published_features(real_data):
     try:
         weights = find_weights(os.environ.get("REGIONFEAT_PUBLISHED_WEIGHTS", VISUAL_GENOME_WEIGHTS))
     except WeightsUnavailableError:
-        pytest.skip("the published weights are not at hand; REGIONFEAT_PUBLISHED_WEIGHTS can name their folder")
+        pytest.skip("needs the published weights: run `regionfeat download`, or set REGIONFEAT_PUBLISHED_WEIGHTS")
     extractor = regionfeat.Extractor(weights.source, regions=36, precision="fp32")
     folder = real_data / "real-features/lxmert-obj36"
     similarities, same_label, total = [], [], 0

@@ -1,12 +1,10 @@
-import hashlib
 import pickle
-import shutil
 from collections import OrderedDict
 
 import pytest
 import torch
 
-from regionfeat.data.errors import RegionfeatError, SettingError, WeightsUnavailableError
+from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.extract import weights
 from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.settings import ExtractionSettings
@@ -86,34 +84,6 @@ def test_a_caffe_model_is_refused_by_name(tmp_path):
     (tmp_path / "resnet101_faster_rcnn_final.caffemodel").touch()
     with pytest.raises(RegionfeatError, match="Caffe's own model"):
         weights.find_weights(str(tmp_path))
-
-
-def test_the_hub_name_and_label_download(tmp_path, monkeypatch):
-    """A local folder stands in for the two servers."""
-    served = tmp_path / "served"
-    served.mkdir()
-    contents = {"objects_vocab.txt": b"man\nstop sign, stopsign", "attributes_vocab.txt": b"gray,grey"}
-    for name, content in contents.items():
-        (served / name).write_bytes(content)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(weights, "_from_hub", lambda _, name: saved(tmp_path).with_name(name))
-    monkeypatch.setattr(weights, "_VOCABULARY_URL", f"{served.as_uri()}/")
-    with pytest.raises(WeightsUnavailableError, match="SHA-256 differs"):
-        weights.find_weights("unc-nlp/frcnn-vg-finetuned")
-
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    monkeypatch.setattr(weights, "_VOCABULARY_SHA256", hashes)
-    for _ in range(2):  # the second time from the cache
-        assert weights.find_weights("unc-nlp/frcnn-vg-finetuned").labels == (("man", "stop sign"), ("gray",))
-        shutil.rmtree(served, ignore_errors=True)
-    shutil.rmtree(tmp_path / "cache")
-    with pytest.raises(WeightsUnavailableError, match=r"Put objects_vocab\.txt"):
-        weights.find_weights(str(tmp_path))
-
-
-def test_the_label_hashes_are_those_of_the_published_files(real_data):
-    for name, expected in weights._VOCABULARY_SHA256.items():
-        assert hashlib.sha256((real_data / "vg-vocab" / name).read_bytes()).hexdigest() == expected
 
 
 @pytest.mark.parametrize(
