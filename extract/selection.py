@@ -81,6 +81,7 @@ def log_odds(probabilities: Tensor) -> Tensor:
 def _inclusive_iou(boxes: Tensor) -> Tensor:
     """Caffe counts both end pixels."""
     lows, highs = boxes[:, :2].double(), boxes[:, 2:].double() + 1
-    shared = (torch.minimum(highs[:, None], highs) - torch.maximum(lows[:, None], lows)).clamp(min=0).prod(dim=2)
+    sides = (torch.minimum(highs[:, None], highs) - torch.maximum(lows[:, None], lows)).clamp(min=0)
+    shared = sides[..., 0] * sides[..., 1]  # `prod` needs CUDA's runtime compiler, which fails on cards newer than it.
     areas = shared.diagonal()
     return (shared / (areas[:, None] + areas - shared)).fill_diagonal_(1)

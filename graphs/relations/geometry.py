@@ -16,11 +16,12 @@ def pair_geometry(boxes: Tensor) -> Tensor:
     corners = boxes.unflatten(2, (2, 2))  # (P, 3, low and high, x and y)
     lows, highs = corners.unbind(dim=2)
     sides = (highs - lows).clamp(min=1)  # (P, 3, 2)
-    areas, centres = sides[:, :2].prod(dim=2), corners.mean(dim=2)
+    areas, centres = sides[:, :2, 0] * sides[:, :2, 1], corners.mean(dim=2)
     union_low = lows[:, :2].amin(dim=1)
     union_sides = (highs[:, :2].amax(dim=1) - union_low).clamp(min=1)
     extents = highs[:, :2].amin(dim=1) - lows[:, :2].amax(dim=1)  # (P, 2); a negative one is a gap
-    overlap, least = extents.clamp(min=0).prod(dim=1, keepdim=True), sides[:, :2].amin(dim=1)
+    shared = extents.clamp(min=0)
+    overlap, least = shared[:, :1] * shared[:, 1:], sides[:, :2].amin(dim=1)
     # asinh keeps small offsets, which decide "on" from "above", and tames those of distant boxes.
     parts = [
         ((centres[:, :1] - centres[:, 1:2]) / sides[:, :2]).asinh(),
