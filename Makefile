@@ -8,7 +8,12 @@ BIN := $(ENV)/bin
 BUILD := $(if $(filter 1,$(CUDA)),cuda,cpu)
 # conda-forge does not build detectron2 for CUDA on every Python, so the solver may choose.
 PYTHONS := >=3.11,<3.13
-CUDA_EDITS := $(if $(filter cuda,$(BUILD)),s/=cpu\*/=cuda*/; s/python=3.12/python$(PYTHONS)/)
+X86_EDITS := s/=cpu\*/=cuda*/; s/python=3.12/python$(PYTHONS)/
+# On Arm its only detectron2 would hold torch to the CPU. torchvision's CUDA build brings torch's in its place.
+# A Jetson needs builds of its own until CUDA 13, which came with Linux 6.
+JETSON := $(if $(filter 5.%-tegra,$(shell uname -r)),\n  - arm-variant=*=tegra)
+ARM_EDITS := s/detectron2=.*/torchvision=*=cuda*$(JETSON)/
+CUDA_EDITS := $(if $(filter cuda,$(BUILD)),$(if $(filter aarch64,$(shell uname -m)),$(ARM_EDITS),$(X86_EDITS)))
 # A login node has no driver to tell the solver which CUDA builds will run.
 SOLVER_HINT := $(if $(filter cuda,$(BUILD)),$(shell nvidia-smi -L >/dev/null 2>&1 || echo CONDA_OVERRIDE_CUDA=12.9))
 # Packages in ~/.local would otherwise shadow the environment's.

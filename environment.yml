@@ -1,4 +1,5 @@
 # `make` builds this, swapping cpu* for cuda* on a machine with an NVIDIA GPU, and then installs regionfeat with pip.
+# With a GPU on Arm, it leaves detectron2 out.
 name: regionfeat
 channels:
   - conda-forge
