@@ -1,9 +1,8 @@
-"""What `benchmarks.everything` sets its timings beside, and the Python calls that have no command. All give seconds."""
+"""What `benchmarks.everything` sets its timings beside. All give seconds."""
 
 import os
 import shutil
 import time
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-import regionfeat
 from benchmarks import plain_captioners, seeded
-from benchmarks.measuring import seconds
+from benchmarks.fairness import import_quickly
+from benchmarks.measuring import seconds, warm_seconds
 from benchmarks.plain_detector import PlainDetector
 from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset import Dataset
@@ -23,11 +22,6 @@ from regionfeat.train.run import Run
 
 _CPU = torch.device("cpu")
 _SAMPLE = 64  # questions or captions
-
-
-def _warm(function: Callable[[], object]) -> float:
-    function()
-    return seconds(function)
 
 
 def _files(path: Path) -> list[Path]:
@@ -58,12 +52,12 @@ def plain_network(weights: Path, photo: Path) -> dict[str, float]:
     """For one photo, in parts."""
     plain = PlainDetector(weights / "pytorch_model.bin", seeded.LABELS, "cpu")
     pixels, boxes = torch.randn(1, 3, 600, 800), torch.tensor([[50.0, 50, 400, 300]] * 36)
-    trunk, maps = _warm(partial(plain.trunk, pixels)), plain.trunk(pixels)
+    trunk, maps = warm_seconds(partial(plain.trunk, pixels)), plain.trunk(pixels)
     whole_map = partial(plain.stage, "roi_heads.res5", maps[..., ::2, ::2], 3, 1, 1)
     return {
-        "regions": seconds(partial(plain, photo)),
-        "boxes": trunk + seconds(partial(plain.res5, maps, boxes)),
-        "grid": trunk + seconds(whole_map),
+        "regions": warm_seconds(partial(plain, photo)),
+        "boxes": trunk + warm_seconds(partial(plain.res5, maps, boxes)),
+        "grid": trunk + warm_seconds(whole_map),
     }
 
 
@@ -75,15 +69,17 @@ def plain_detector(weights: Path, photo: Path, part: str, count: int) -> float:
 @torch.no_grad()
 def _library_model(name: str, photo: Path) -> float:
     if name == IMAGENET_WEIGHTS:
+        import_quickly("timm")
         import timm
 
-        return _warm(partial(timm.create_model(name.removeprefix("timm/")).eval(), torch.randn(1, 3, 448, 597)))
+        return warm_seconds(partial(timm.create_model(name.removeprefix("timm/")).eval(), torch.randn(1, 3, 448, 597)))
+    import_quickly("transformers.models.detr.modeling_detr")
     import transformers
 
     model = transformers.DetrForObjectDetection.from_pretrained(DETR_WEIGHTS).eval()
     size = {"shortest_edge": 600, "longest_edge": 1000}
     processor = transformers.AutoImageProcessor.from_pretrained(DETR_WEIGHTS, size=size)
-    return _warm(lambda: model(**processor(Image.open(photo), return_tensors="pt")))
+    return warm_seconds(lambda: model(**processor(Image.open(photo), return_tensors="pt")))
 
 
 def library_model(name: str, photo: Path, count: int) -> float:
@@ -92,6 +88,7 @@ def library_model(name: str, photo: Path, count: int) -> float:
 
 
 def spacy_parser(dataset: Path) -> float:
+    import_quickly("spacy")
     import spacy
 
     texts = {" ".join(words) for words in Dataset(dataset).examples(["words"])["words"].to_pylist()}
@@ -106,7 +103,7 @@ def plain_head(name: str, run: Path, dataset: Path, training: bool) -> float:
     if name not in PLAIN and not training:
         _, batch = next(examples.load([rows[:1]], _CPU))
         search = partial(plain_captioners.beam_search, name, model, batch, 0, opened.settings.beam, model.most_words)
-        return _warm(search) * len(Dataset(dataset).images(["image"]))
+        return warm_seconds(search) * len(Dataset(dataset).images(["image"]))
     _, batch = next(examples.load([rows], _CPU))
     forward, optimizer = PLAIN.get(name) or partial(plain_captioners.losses, name), torch.optim.Adam(model.parameters())
 
@@ -118,24 +115,4 @@ def plain_head(name: str, run: Path, dataset: Path, training: bool) -> float:
             total.backward()
             optimizer.step()
 
-    return _warm(step) * len(examples) / len(rows)
-
-
-def extractor_map(weights: Path, photos: list[Path]) -> float:
-    extractor = regionfeat.Extractor(weights, regions=36)
-    extractor(photos[0])
-    return seconds(lambda: list(extractor.map(photos)))
-
-
-def store_reads(path: Path) -> float:
-    return seconds(lambda: sum(map(len, regionfeat.open_store(path).values())))
-
-
-def collating(path: Path) -> float:
-    store = regionfeat.open_store(path)
-    batches = np.array_split(list(store), max(1, len(store) // 64))
-    return _warm(lambda: sum(len(regionfeat.collate([store[name] for name in names]).mask) for names in batches))
-
-
-def dataset_reads(path: Path) -> float:
-    return seconds(lambda: regionfeat.open_dataset(path).examples(["words", "heads", "hyperedges"]))
+    return warm_seconds(step) * len(examples) / len(rows)

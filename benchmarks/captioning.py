@@ -13,12 +13,13 @@ import torch
 import regionfeat
 from benchmarks import plain_captioners as plain
 from benchmarks import synthetic
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from regionfeat.data.dataset import Dataset
 from regionfeat.train.batch import END, Batch
 from regionfeat.train.captioning.search import Speaker, beam_search
 from regionfeat.train.captioning.training_data import CaptionData
-from regionfeat.train.devices import training_device
+from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import Rows
 from regionfeat.train.heads.base import Sizes
 from regionfeat.train.loop import Trainer
@@ -46,14 +47,30 @@ def seconds_a_step(step: Any, batches: Any, steps: int) -> float:
     return (time.perf_counter() - started) / steps
 
 
-def compare(name: str, dataset: Dataset, steps: int, width: int | None, device: torch.device) -> str:
+def set_up(
+    name: str, dataset: Path, steps: int, width: int | None, device: torch.device
+) -> tuple[Trainer, CaptionData, list[Rows]]:
+    """Both sides get the same batches, with each image's five captions together."""
     changes = {"holdout": 0, "fewest_uses": 1, "batch_size": BATCH_SIZE, **({"width": width} if width else {})}
     settings = CAPTIONERS[name].defaults.overridden(changes)
-    data = CaptionData.read([dataset], [], settings, None)
+    data = CaptionData.read([Dataset(dataset)], [], settings, None)
     model = CAPTIONERS[name](settings, Sizes(VOCABULARY, 300, 2048, 0)).to(device).train()
     if hasattr(model, "predictor"):
         model.predictor.candidates.copy_(END + 1 + torch.arange(len(model.predictor.candidates)))
-    trainer = Trainer(dataset.path, model, settings, Schedule.for_data(settings, 566_435), data, device)
+    trainer = Trainer(dataset, model, settings, Schedule.for_data(settings, 566_435), data, device)
+    return trainer, data, data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))[: steps + 1]
+
+
+def never_ending(model: Any) -> Any:
+    """So that both searches take all their steps."""
+    model.eval().word_bias.data[END] = -1e4
+    return model
+
+
+def plain_rates(name: str, dataset: Path, steps: int, width: int | None, device: torch.device) -> tuple[float, float]:
+    """Captions a second in training, from batches that are already in memory, and images a second in search."""
+    trainer, data, batches = set_up(name, dataset, steps, width, device)
+    model, settings = trainer.model, trainer.settings
     optimizer = torch.optim.Adam(model.parameters(), 5e-4)
 
     def plain_step(_: Rows, batch: Batch) -> None:
@@ -62,20 +79,26 @@ def compare(name: str, dataset: Dataset, steps: int, width: int | None, device: 
         torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip)
         optimizer.step()
 
-    # The plain form gets the same batches, with each image's five captions together, already in memory.
-    batches = data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))[: steps + 1]
-    slow = seconds_a_step(plain_step, iter(list(data.training.load(batches, device))), steps)
-    fast = seconds_a_step(trainer.step, data.training.load(batches, device), steps)
-
-    model.eval().word_bias.data[END] = -1e4  # so that both searches take all their steps
-    _, batch = next(data.training.load([np.arange(5 * 100)], device))
-    started = time.perf_counter()
-    beam_search([Speaker(model, batch)], BEAM, WORDS)
-    batched, started = len(batch.regions) / (time.perf_counter() - started), time.perf_counter()
+    training = BATCH_SIZE / seconds_a_step(plain_step, iter(list(data.training.load(batches, device))), steps)
+    model, started = never_ending(model), time.perf_counter()
     for _, alone in data.training.load([np.array([5 * image]) for image in range(20)], device):
         plain.beam_search(name, model, alone, 0, BEAM, WORDS)
-    single = 20 / (time.perf_counter() - started)
-    training = f"{BATCH_SIZE / slow:.0f} | {BATCH_SIZE / fast:.0f} | {slow / fast:.1f}x"
+    return training, 20 / (time.perf_counter() - started)
+
+
+def our_rates(name: str, dataset: Path, steps: int, width: int | None, device: torch.device) -> tuple[float, float]:
+    with repeatable(device):  # as `train` runs
+        trainer, data, batches = set_up(name, dataset, steps, width, device)
+        training = BATCH_SIZE / seconds_a_step(trainer.step, data.training.load(batches, device), steps)
+    _, batch = next(data.training.load([np.arange(5 * 100)], device))
+    model, started = never_ending(trainer.model), time.perf_counter()
+    beam_search([Speaker(model, batch)], BEAM, WORDS)
+    return training, len(batch.regions) / (time.perf_counter() - started)
+
+
+def compare(name: str, *arguments: Any) -> str:
+    (slow, single), (fast, batched) = as_baseline(plain_rates, name, *arguments), our_rates(name, *arguments)
+    training = f"{slow:.0f} | {fast:.0f} | {fast / slow:.1f}x"
     return f"| `{name}` | {training} | {single:.1f} | {batched:.1f} | {batched / single:.1f}x |"
 
 
@@ -86,6 +109,7 @@ def main() -> None:
     parser.add_argument("--width", type=int)
     parser.add_argument("--device")
     options = parser.parse_args()
+    print_settings()
     device, images = training_device(options.device), max(100, 20 * (options.steps + 1))
     with tempfile.TemporaryDirectory() as name:
         store, captions = (
@@ -96,7 +120,7 @@ def main() -> None:
         print(f"{machine()}, {device}\n")
         print("| Head | Plain, captions a second | regionfeat | Speed | Plain, images a second | regionfeat | Speed |")
         for head in options.heads:
-            print(compare(head, Dataset(Path(name, "dataset")), options.steps, options.width, device), flush=True)
+            print(compare(head, Path(name, "dataset"), options.steps, options.width, device), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,13 @@ import time
 import timeit
 import tracemalloc
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from pycocoevalcap.cider.cider import Cider
 
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.text import caption_tokens
@@ -26,11 +28,16 @@ def spliced(captions: list[list[str]], others: list[list[str]], chance: random.R
     return first[: len(first) // 2] + second[len(second) // 2 :]
 
 
+def milliseconds(call: Callable[[], object]) -> float:
+    return 1000 * statistics.median(timeit.repeat(call, number=1, repeat=15))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations", type=Path, nargs="+", help="a few thousand real captions")
     parser.add_argument("--images", type=int, default=113_287)
     options = parser.parse_args()
+    print_settings()
     by_image = defaultdict(list)
     for caption in read_annotations(options.annotations).questions:
         by_image[caption.image].append(caption_tokens(caption.text))
@@ -54,8 +61,8 @@ def main() -> None:
         candidates = [spliced(real[image], real[image], chance) for image in images]
         truths = {row: [" ".join(caption) for caption in real[image]] for row, image in enumerate(images)}
         results = {row: [" ".join(candidate)] for row, candidate in enumerate(candidates)}
-        calls = partial(reward.scores, candidates, images), partial(Cider().compute_score, truths, results)
-        ours, theirs = (1000 * statistics.median(timeit.repeat(call, number=1, repeat=15)) for call in calls)
+        ours = milliseconds(partial(reward.scores, candidates, images))
+        theirs = as_baseline(milliseconds, partial(Cider().compute_score, truths, results))
         print(f"{batch} images x {SAMPLES}: {ours:.1f} ms; pycocoevalcap {theirs:.0f} ms; {theirs / ours:.0f}x")
 
 

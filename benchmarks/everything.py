@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.fairness import ALLOCATOR, BaselineProcess, print_settings
 from benchmarks.measuring import Measurement, machine, time_command
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS
 
@@ -35,23 +36,39 @@ class Row(NamedTuple):
 
 def _call(name: str, *arguments: object) -> Any:
     module, _, function = name.rpartition(".")
-    return getattr(import_module(f"benchmarks.{module or 'baselines'}"), function)(*arguments)
+    return getattr(import_module(f"benchmarks.{module}"), function)(*arguments)
+
+
+def _python_seconds(code: str) -> float:
+    return time_command(program=("-c", code), environment=ALLOCATOR).seconds
 
 
 class Bench:
-    """The inputs at one scale. Heavy imports stay in another process, whose memory a command's would include."""
+    """The inputs at one scale. Heavy imports stay in other processes, whose memory a command's would include."""
 
-    def __init__(self, folder: Path, scale: int, weights: Path, photos: list[Path], pool: ProcessPoolExecutor) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        scale: int,
+        weights: Path,
+        photos: list[Path],
+        pool: ProcessPoolExecutor,
+        baselines: BaselineProcess,
+    ) -> None:
         folder.mkdir()
         self.folder, self.scale, self.weights, self.photos, self.pool = folder, scale, weights, photos[:scale], pool
+        self.baselines = baselines
         self.store = self.aside("synthetic.write_store", folder / "store", IMAGES * scale)
         self.stored = f"{IMAGES * scale:,} images"
 
     def aside(self, name: str, *arguments: object) -> Any:
         return self.pool.submit(_call, name, *arguments).result()
 
+    def baseline(self, name: str, *arguments: object) -> float:
+        return self.baselines.run(_call, f"baselines.{name}", *arguments)
+
     def start(self) -> Iterator[Row]:
-        bare = time_command(program=("-c", "")).seconds
+        bare = _python_seconds("")
         yield Row("--help", "", time_command("--help"), "Python's start", bare)
         yield Row("inspect", self.stored, time_command("inspect", self.store), "Python's start", bare)
 
@@ -67,10 +84,10 @@ class Bench:
             ]
         ):
             ours = time_command("extract", *self.photos, "--out", self.folder / f"extracted{number}", *network, *flags)
-            plain = self.aside("plain_detector", self.weights, photo, part, count)
+            plain = self.baseline("plain_detector", self.weights, photo, part, count)
             yield Row(f"extract {name}", f"{count} photos", ours, "plain torch", plain)
-        ours = Measurement(self.aside("extractor_map", self.weights, self.photos), 0)
-        plain = self.aside("plain_detector", self.weights, photo, "regions", count)
+        ours = Measurement(self.aside("python_calls.extractor_map", self.weights, self.photos), 0)
+        plain = self.baseline("plain_detector", self.weights, photo, "regions", count)
         yield Row("Extractor.map, warm", f"{count} photos", ours, "plain torch", plain)
         for name, weights, library, flags in (
             ("DETR", DETR_WEIGHTS, "transformers", []),
@@ -78,11 +95,15 @@ class Bench:
         ):
             ours = time_command("extract", *self.photos, "--out", self.folder / library, "--weights", weights, *flags)
             yield Row(
-                f"extract, {name}", f"{count} photos", ours, library, self.aside("library_model", weights, photo, count)
+                f"extract, {name}",
+                f"{count} photos",
+                ours,
+                library,
+                self.baseline("library_model", weights, photo, count),
             )
 
     def stores(self) -> Iterator[Row]:
-        out, reading = self.folder / "out", self.aside("reading", self.store)
+        out, reading = self.folder / "out", self.baseline("reading", self.store)
         for name, *arguments in (
             ("verify", self.store),
             ("compare", self.store, self.store),
@@ -90,13 +111,14 @@ class Bench:
         ):
             yield Row(name, self.stored, time_command(name, *arguments), "reading the store", reading)
         for name, function in (("open_store, every record", "store_reads"), ("collate, every record", "collating")):
-            yield Row(name, self.stored, Measurement(self.aside(function, self.store), 0), "reading the store", reading)
+            ours = Measurement(self.aside(f"python_calls.{function}", self.store), 0)
+            yield Row(name, self.stored, ours, "reading the store", reading)
         ours = time_command("merge", self.store, "--out", out)
-        yield Row("merge", self.stored, ours, "copying the output", self.aside("copying", out))
+        yield Row("merge", self.stored, ours, "copying the output", self.baseline("copying", out))
         for format in FORMATS:
             shutil.rmtree(out)
             ours = time_command("export", self.store, "--format", format, "--out", out)
-            copying = self.aside("copying", out)
+            copying = self.baseline("copying", out)
             yield Row(f"export {format}", self.stored, ours, "copying the output", copying)
             if format not in ("webdataset", "scene-graphs"):
                 ours = time_command("import", out, "--out", self.folder / "imported")
@@ -107,9 +129,9 @@ class Bench:
         count, dataset = QUESTIONS * self.scale, self.folder / "questions"
         table = self.aside("synthetic.write_questions", self.folder / "q.jsonl", count // 5, count)
         ours, amount = time_command("prepare", self.store, table, "--out", dataset), f"{count:,} questions"
-        yield Row("prepare", amount, ours, "spaCy, loading included", self.aside("spacy_parser", dataset))
-        ours = Measurement(self.aside("dataset_reads", dataset), 0)
-        yield Row("open_dataset", amount, ours, "reading the dataset", self.aside("reading", dataset))
+        yield Row("prepare", amount, ours, "spaCy, loading included", self.baseline("spacy_parser", dataset))
+        ours = Measurement(self.aside("python_calls.dataset_reads", dataset), 0)
+        yield Row("open_dataset", amount, ours, "reading the dataset", self.baseline("reading", dataset))
         yield from self._heads(HEADS, dataset, amount)
 
     def captioning(self) -> Iterator[Row]:
@@ -128,7 +150,7 @@ class Bench:
             time_command("prepare", store, table, "--out", self.folder / f"few {head}", "--parser", "none")
             options = ["--head", head, "--out", self.folder / f"new {head}", "--epochs", 1, "--set", "holdout=0"]
             time_command("train", self.folder / f"few {head}", *options)
-        one = self.aside("library_model", DETR_WEIGHTS, self.photos[0], 1)
+        one = self.baseline("library_model", DETR_WEIGHTS, self.photos[0], 1)
         ours = time_command("ask", self.folder / "new topdown", self.photos[0], "what is" + " thing" * self.scale)
         yield Row("ask", "1 photo", ours, "transformers' DETR", one)
         ours = time_command("caption", self.folder / "new topdown-caption", *self.photos)
@@ -139,7 +161,7 @@ class Bench:
         graphs = {str(number): _scene_graph(chance) for number in range(IMAGES * self.scale)}
         (annotations := self.folder / "graphs.json").write_text(json.dumps(graphs))
         ours = time_command("train-relations", annotations, "--out", run, "--epochs", 1, "--vectors", "none")
-        torch_start = time_command(program=("-c", "import torch")).seconds
+        torch_start = _python_seconds("import gc; gc.disable(); import torch; gc.freeze()")
         yield Row("train-relations, an epoch", self.stored, ours, "importing torch", torch_start)
         shutil.copytree(self.store, related := self.folder / "related")
         ours = time_command("extract", "--out", related, "--relations", run)
@@ -154,17 +176,17 @@ class Bench:
         ours = time_command("train-detector", listing, table, *options)
         yield Row("train-detector --preset small", f"{3 * self.scale} steps", ours, "importing torch", torch_start)
         ours = time_command("download", "--weights", self.weights, "--out", copy := self.folder / "downloaded")
-        yield Row("download, from a folder", "", ours, "copying the output", self.aside("copying", copy))
+        yield Row("download, from a folder", "", ours, "copying the output", self.baseline("copying", copy))
 
     def _heads(self, heads: tuple[str, ...], dataset: Path, amount: str, *flags: str) -> Iterator[Row]:
         for head in heads:
             run = self.folder / head
             ours = time_command("train", dataset, "--head", head, "--out", run, "--epochs", 1, "--set", "holdout=0")
-            plain = self.aside("plain_head", head, run, dataset, True)
+            plain = self.baseline("plain_head", head, run, dataset, True)
             yield Row(f"train {head}, an epoch", amount, ours, "plain form", plain)
             ours = time_command("evaluate", run, dataset, *flags)
             yield Row(
-                f"evaluate {head}", amount, ours, "plain form", self.aside("plain_head", head, run, dataset, False)
+                f"evaluate {head}", amount, ours, "plain form", self.baseline("plain_head", head, run, dataset, False)
             )
 
 
@@ -201,14 +223,20 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder of ten or more JPEGs; by default, seeded pictures")
     parser.add_argument("--weights", type=Path, help="a folder with pytorch_model.bin; by default, seeded weights")
     options = parser.parse_args()
+    print_settings()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The baselines run on the CPU; `benchmarks.gpu` is for a GPU.
     spawning = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawning) as pool:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ProcessPoolExecutor(1, spawning) as pool,
+        BaselineProcess() as baselines,
+    ):
+        baselines.run(_call, "fairness.import_quickly", "benchmarks.baselines")
         scratch = Path(name)
         weights = options.weights or pool.submit(_call, "seeded.write_weights", scratch / "weights").result()
         pictures = ("seeded.write_pictures", scratch / "pictures", 10, ((640, 480),))
         photos = sorted(options.photos.glob("*.jpg")) if options.photos else pool.submit(_call, *pictures).result()
-        small, large = (Bench(scratch / str(scale), scale, weights, photos, pool) for scale in (1, 10))
+        small, large = (Bench(scratch / str(scale), scale, weights, photos, pool, baselines) for scale in (1, 10))
         print(f"{machine()}\n\n| Call | Large input | Seconds, small and large | Peak MB | Beside | Its seconds |")
         print("|---" * 6 + "|")
         for group in options.groups:

@@ -6,6 +6,7 @@ import csv
 import random
 import shutil
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 
 import regionfeat
 from benchmarks import synthetic
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine, seconds, time_command
 
 _PLAIN_IMAGES = 2000  # The plain forms hold everything in memory.
@@ -31,8 +33,9 @@ def plain_tsv_loop(paths: list[Path]) -> None:
                     np.frombuffer(base64.b64decode(row[column]), dtype).reshape(int(row[7]), -1)
 
 
-def plain_parquet_seconds(store: regionfeat.Store, path: Path) -> list[float]:
+def plain_parquet_seconds(source: Path, path: Path) -> list[float]:
     """pyarrow's time for features and boxes that are already in memory: by default, and at its quickest."""
+    store = regionfeat.open_store(source)
     records = [store[image_id] for image_id in list(store)[:_PLAIN_IMAGES]]
     columns = {}
     for name in ("features", "boxes"):
@@ -43,21 +46,23 @@ def plain_parquet_seconds(store: regionfeat.Store, path: Path) -> list[float]:
     return [seconds(write) * len(store) / len(records) for write in writes]
 
 
+def seconds_a_read(read: Callable[[str], object], order: list[str]) -> float:
+    return min(seconds(lambda: all(read(image_id) is not None for image_id in order)) for _ in range(3)) / len(order)
+
+
+def from_npz(folder: Path, image_id: str) -> object:
+    with np.load(f"{folder}/{image_id}.npz") as file:
+        return file["features"]
+
+
 def random_reads(store: regionfeat.Store, folder: Path) -> str:
     image_ids = list(store)[:_PLAIN_IMAGES]
     folder.mkdir()
     for image_id in image_ids:
         np.savez(folder / image_id, features=store[image_id].features, boxes=store[image_id].boxes)
     order = random.Random(0).choices(image_ids, k=5000)
-
-    def from_npz(image_id: str) -> object:
-        with np.load(f"{folder}/{image_id}.npz") as file:
-            return file["features"]
-
-    plain, ours = (
-        min(seconds(lambda read=read: all(read(image_id) is not None for image_id in order)) for _ in range(3)) / 5000
-        for read in (from_npz, lambda image_id: store[image_id].features)
-    )
+    plain = as_baseline(seconds_a_read, partial(from_npz, folder), order)
+    ours = seconds_a_read(lambda image_id: store[image_id].features, order)
     return f"Random reads: {1e6 * ours:.0f} us, against {1e6 * plain:.0f} us from npz files: {plain / ours:.1f}x"
 
 
@@ -66,6 +71,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=2000)
     parser.add_argument("--formats", nargs="+", default=_FORMATS)
     options = parser.parse_args()
+    print_settings()
     print(f"{machine()}\n{options.images:,} images, float16 in the store; whole commands")
     with tempfile.TemporaryDirectory() as name:
         path, out, back = (
@@ -80,14 +86,14 @@ def main() -> None:
                 shutil.rmtree(back)
             print(format, *(f"| {what} {t.seconds:.1f} s, {t.peak_megabytes:.0f} MB" for what, t in times.items()))
             if format == "lxmert-tsv":
-                plain = seconds(lambda: plain_tsv_loop(sorted(out.glob("*.tsv"))))
+                plain = as_baseline(seconds, partial(plain_tsv_loop, sorted(out.glob("*.tsv"))))
                 print(f"  csv and base64: {plain:.1f} s; import is {plain / times['import'].seconds:.1f}x as fast")
             shutil.rmtree(out)
         verified = time_command("verify", path)
         print(f"verify {verified.seconds:.1f} s, {verified.peak_megabytes:.0f} MB")
-        # Last, because a command's peak memory counts that of the process which starts it.
-        usual, quickest = plain_parquet_seconds(regionfeat.open_store(path), Path(name, "plain"))
+        usual, quickest = as_baseline(plain_parquet_seconds, path, Path(name, "plain"))
         print(f"pyarrow alone writes Parquet in {usual:.1f} s by default, and {quickest:.1f} s at its quickest")
+        # Last, because a command's peak memory counts that of the process which starts it.
         print(random_reads(regionfeat.open_store(path), Path(name, "npz")))
 
 

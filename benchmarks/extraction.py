@@ -9,7 +9,9 @@ from pathlib import Path
 
 import regionfeat
 from benchmarks.agreement import agreement
+from benchmarks.fairness import print_settings
 from benchmarks.measuring import machine, time_command
+from benchmarks.stock_detectron2 import time_stock_command
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
 
@@ -40,11 +42,12 @@ def main() -> None:
     parser.add_argument("--weights", default=VISUAL_GENOME_WEIGHTS)
     parser.add_argument("--only", default="", metavar="WORD", help="just the runs with this in their options")
     options = parser.parse_args()
+    print_settings()
     weights = os.path.abspath(options.weights) if os.path.exists(options.weights) else options.weights
     shared = ["extract", *(path.absolute() for path in options.images), "--weights", weights, "--device", "cpu"]
 
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        baseline = time_command(*shared, "--out", "reference", "--engine", "detectron2")
+        baseline = time_stock_command(*shared, "--out", "reference")
         reference = list(regionfeat.open_store("reference").values())
         print(f"{len(reference)} images, {machine()}\n")
         print("| Run | Arithmetic | Seconds an image | Speed | Peak memory | Agreement |\n" + "|---" * 6 + "|")

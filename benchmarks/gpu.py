@@ -15,6 +15,7 @@ import torch
 import regionfeat
 from benchmarks import gpu_heads, seeded
 from benchmarks.agreement import agreement
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.regions import Regions
 
@@ -30,6 +31,10 @@ def timed(extract: Callable[[list[Path]], Iterable[Regions]], paths: list[Path])
     return results, len(paths) / (time.perf_counter() - started)
 
 
+def timed_plain(weights: Path, paths: list[Path], device: str, size: int) -> tuple[list[Regions], float]:
+    return timed(partial(map, PlainDetector(weights / "pytorch_model.bin", seeded.LABELS, device, size)), paths)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=1000)
@@ -38,14 +43,14 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
+    print_settings()
     if options.device != "cpu" and not torch.cuda.is_available():
         raise SystemExit("torch can use no GPU here; --device cpu --images 2 --steps 1 tries the benchmark itself")
 
     with tempfile.TemporaryDirectory() as scratch:
         weights = seeded.write_weights(Path(scratch, "weights"))
         paths = seeded.write_pictures(Path(scratch, "pictures"), options.images, COCO_SIZES)
-        plain = PlainDetector(weights / "pytorch_model.bin", seeded.LABELS, options.device, options.size)
-        reference, plain_rate = timed(partial(map, plain), paths[:_PLAIN_IMAGES])
+        reference, plain_rate = as_baseline(timed_plain, weights, paths[:_PLAIN_IMAGES], options.device, options.size)
 
         card = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
         print(f"{len(paths)} images on {card}, torch {torch.__version__}\n")

@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from benchmarks.fairness import as_baseline
 from benchmarks.plain_heads import PLAIN
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.devices import autocast
+from regionfeat.train.devices import autocast, repeatable
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Head, Sizes
 
@@ -59,11 +60,25 @@ def _ours(head: Head, batch: Batch) -> Tensor:
         return head(batch).logits
 
 
+def _new_head(name: str, device: torch.device) -> Head:
+    return HEADS[name](HEADS[name].defaults, _SIZES).to(device).train()
+
+
+def _plain_rate(name: str, device: torch.device, batch_size: int, steps: int) -> float:
+    """In float32. Its batches are shuffled freely, so each question brings its own image."""
+    head = _new_head(name, device)
+    return rate(head, partial(PLAIN[name], head), seeded_batch(batch_size, 1), device, steps)
+
+
+def _our_rate(name: str, device: torch.device, batch_size: int, steps: int) -> float:
+    with repeatable(device):  # as `train` runs
+        head = _new_head(name, device)
+        return rate(head, partial(_ours, head), seeded_batch(batch_size, _QUESTIONS_PER_IMAGE), device, steps)
+
+
 def print_rates(device: torch.device, batch_size: int, steps: int) -> None:
-    """The plain form is in float32, and its batches are shuffled freely, so each question brings its own image."""
     print("| Head | Plain, questions a second | regionfeat | Speed |\n|---|---|---|---|")
-    for name, kind in HEADS.items():
-        head = kind(kind.defaults, _SIZES).to(device).train()
-        plain = rate(head, partial(PLAIN[name], head), seeded_batch(batch_size, 1), device, steps)
-        ours = rate(head, partial(_ours, head), seeded_batch(batch_size, _QUESTIONS_PER_IMAGE), device, steps)
+    for name in HEADS:
+        arguments = name, device, batch_size, steps
+        plain, ours = as_baseline(_plain_rate, *arguments), _our_rate(*arguments)
         print(f"| `{name}` | {plain:,.0f} | {ours:,.0f} | {ours / plain:.1f}x |", flush=True)

@@ -23,6 +23,11 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def warm_seconds(function: Callable[[], object]) -> float:
+    function()
+    return seconds(function)
+
+
 def time_command(
     *arguments: object,
     program: tuple[str, ...] = ("-m", "regionfeat"),

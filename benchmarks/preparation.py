@@ -9,6 +9,7 @@ from pathlib import Path
 import spacy
 
 from benchmarks import synthetic
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine, time_command
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.graphs.settings import PARSER
@@ -24,11 +25,19 @@ def spliced(questions: list[str], count: int) -> list[str]:
     return list(texts)
 
 
+def spacy_seconds(texts: list[str]) -> float:
+    started = time.perf_counter()
+    for _ in spacy.load(PARSER, enable=["tok2vec", "parser"]).pipe(texts):
+        pass
+    return time.perf_counter() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations", type=Path, nargs="+", help="a few thousand real questions")
     parser.add_argument("--questions", type=int, default=450_000)
     options = parser.parse_args()
+    print_settings()
     texts = spliced([q.text for q in read_annotations(options.annotations).questions], options.questions // 3)
     images = round(options.questions / synthetic.QUESTIONS_PER_IMAGE)
 
@@ -37,10 +46,7 @@ def main() -> None:
         questions = synthetic.write_questions(Path(name, "questions.jsonl"), images, options.questions, texts)
         ours = time_command("prepare", store, questions, "--out", Path(name, "dataset"))
 
-    started = time.perf_counter()
-    for _ in spacy.load(PARSER, enable=["tok2vec", "parser"]).pipe(texts):
-        pass
-    alone = time.perf_counter() - started
+    alone = as_baseline(spacy_seconds, texts)
     print(f"{machine()}\n{options.questions:,} questions, {len(texts):,} distinct, on {images:,} images")
     print(f"prepare: {ours.seconds:.0f} s, {ours.peak_megabytes / 1000:.1f} GB")
     print(f"spaCy's parser alone: {alone:.0f} s; ratio {ours.seconds / alone:.2f}")

@@ -14,11 +14,12 @@ from torch.nn import functional
 
 import regionfeat
 from benchmarks import synthetic
+from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset import Dataset
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.devices import training_device
+from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import Examples, Rows
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
@@ -54,12 +55,17 @@ def from_ram(examples: Examples, count: int, words: int, device: torch.device) -
     return batches
 
 
-def compare(name: str, dataset: Dataset, scratch: Path, steps: int, device: torch.device) -> tuple[float, float]:
+def new_trainer(name: str, dataset: Path, device: torch.device) -> tuple[Trainer, TrainingData, Schedule]:
     settings = HEADS[name].defaults.overridden({"holdout": 0, "batch_size": BATCH_SIZE})
-    data = TrainingData.read([dataset], [], [], settings)
+    data = TrainingData.read([Dataset(dataset)], [], [], settings)
     model = HEADS[name](settings, Sizes(12_000, 300, 2048, len(data.vocabulary.answers))).to(device).train()
     schedule = Schedule.for_data(settings, FULL_SIZE)
-    trainer = Trainer(scratch, model, settings, schedule, data, device)
+    return Trainer(dataset.parent, model, settings, schedule, data, device), data, schedule
+
+
+def plain_rate(name: str, dataset: Path, steps: int, device: torch.device) -> float:
+    trainer, data, schedule = new_trainer(name, dataset, device)
+    model, settings = trainer.model, trainer.settings
     optimizer = type(trainer.optimizer)(model.parameters(), schedule.recipe.learning_rate)
 
     def plain_step(rows: Rows, batch: Batch) -> float:
@@ -71,9 +77,14 @@ def compare(name: str, dataset: Dataset, scratch: Path, steps: int, device: torc
         optimizer.step()
         return loss.item()
 
-    plain = rate(plain_step, iter(from_ram(data.training, steps + 2, settings.most_words, device)), steps)
-    batches = data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))
-    return plain, rate(trainer.step, data.training.load(batches, device), 2 * steps)
+    return rate(plain_step, iter(from_ram(data.training, steps + 2, settings.most_words, device)), steps)
+
+
+def our_rate(name: str, dataset: Path, steps: int, device: torch.device) -> float:
+    with repeatable(device):  # as `train` runs
+        trainer, data, _ = new_trainer(name, dataset, device)
+        batches = data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))
+        return rate(trainer.step, data.training.load(batches, device), 2 * steps)
 
 
 def main() -> None:
@@ -82,6 +93,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--device")
     options = parser.parse_args()
+    print_settings()
     device = training_device(options.device)
 
     with tempfile.TemporaryDirectory() as name:
@@ -93,7 +105,8 @@ def main() -> None:
         regionfeat.prepare_dataset(store, questions, scratch / "dataset", **({} if graphs else {"parser": "none"}))
         print(f"{machine()}, {device}\n\n| Head | Plain, questions a second | regionfeat | Speed |\n|---|---|---|---|")
         for head in options.heads:
-            plain, ours = compare(head, Dataset(scratch / "dataset"), scratch, options.steps, device)
+            arguments = head, scratch / "dataset", options.steps, device
+            plain, ours = as_baseline(plain_rate, *arguments), our_rate(*arguments)
             print(f"| `{head}` | {plain:,.0f} | {ours:,.0f} | {ours / plain:.1f}x |", flush=True)
 
 

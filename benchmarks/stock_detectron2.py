@@ -1,0 +1,27 @@
+"""`extract --engine detectron2` as a baseline: with the settings that the product makes only for its tuned engine."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.fairness import ALLOCATOR, import_quickly
+from benchmarks.measuring import Measurement, time_command
+from regionfeat.cli import run
+from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract_job import ExtractJob
+
+_PROGRAM = f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r}); from {__name__} import main; main()"
+
+
+class StockJob(ExtractJob):
+    def load_model(self) -> Any:
+        import_quickly("regionfeat.pipelines.extractor", "regionfeat.extract.detectron2_engine")
+        return super().load_model()
+
+
+def main() -> None:
+    extraction.ExtractJob = StockJob
+    run()
+
+
+def time_stock_command(*arguments: object) -> Measurement:
+    return time_command(*arguments, "--engine", "detectron2", program=("-c", _PROGRAM), environment=ALLOCATOR)
