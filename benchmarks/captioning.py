@@ -16,12 +16,14 @@ from benchmarks import synthetic
 from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from regionfeat.data.dataset import Dataset
+from regionfeat.data.text import TOKENISER
 from regionfeat.train.batch import END, Batch
 from regionfeat.train.captioning.search import Speaker, beam_search
 from regionfeat.train.captioning.training_data import CaptionData
 from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import Rows
 from regionfeat.train.heads.base import Sizes
+from regionfeat.train.holdout import split_examples
 from regionfeat.train.loop import Trainer
 from regionfeat.train.models import CAPTIONERS
 from regionfeat.train.schedule import Schedule
@@ -53,7 +55,7 @@ def set_up(
     """Both sides get the same batches, with each image's five captions together."""
     changes = {"holdout": 0, "fewest_uses": 1, "batch_size": BATCH_SIZE, **({"width": width} if width else {})}
     settings = CAPTIONERS[name].defaults.overridden(changes)
-    data = CaptionData.read([Dataset(dataset)], [], settings, None)
+    data = CaptionData.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), settings, None)
     model = CAPTIONERS[name](settings, Sizes(VOCABULARY, 300, 2048, 0)).to(device).train()
     if hasattr(model, "predictor"):
         model.predictor.candidates.copy_(END + 1 + torch.arange(len(model.predictor.candidates)))

@@ -18,11 +18,13 @@ from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset import Dataset
+from regionfeat.data.text import TOKENISER
 from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import Examples, Rows
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
+from regionfeat.train.holdout import split_examples
 from regionfeat.train.loop import Trainer
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.training_data import TrainingData
@@ -57,7 +59,7 @@ def from_ram(examples: Examples, count: int, words: int, device: torch.device) -
 
 def new_trainer(name: str, dataset: Path, device: torch.device) -> tuple[Trainer, TrainingData, Schedule]:
     settings = HEADS[name].defaults.overridden({"holdout": 0, "batch_size": BATCH_SIZE})
-    data = TrainingData.read([Dataset(dataset)], [], [], settings)
+    data = TrainingData.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), [], settings)
     model = HEADS[name](settings, Sizes(12_000, 300, 2048, len(data.vocabulary.answers))).to(device).train()
     schedule = Schedule.for_data(settings, FULL_SIZE)
     return Trainer(dataset.parent, model, settings, schedule, data, device), data, schedule

@@ -1,8 +1,14 @@
-"""The one answer normaliser, for vocabularies, targets and scores. It gives what the official VQA scorer's gives."""
+"""When two answers are one, for vocabularies, targets and scores: exactly, or as the official VQA scorer has it."""
 
 import re
+import unicodedata
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import Literal
 
+Match = Literal["exact", "vqa"]
+
+_FINAL_STOP = re.compile("(?<=.)[.\u3002\uff0e\u0964\u06d4]$")  # also as Chinese, Japanese, Hindi and Urdu write it
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 _DIGITS = {"none": "0"} | {word: str(value) for value, word in enumerate(_NUMBERS.split())}
@@ -48,6 +54,20 @@ def normalise_answer(answer: str) -> str:
             text = text.replace(mark, "" if dropped else " ")
     words = re.sub(r"\.(?!\d)", "", text, count=_MOST_STOPS).lower().split()
     return " ".join(_DIGITS.get(word) or _RESTORED.get(word, word) for word in words if word not in _ARTICLES)
+
+
+@lru_cache(maxsize=1 << 18)
+def exact_answer(answer: str) -> str:
+    """Without letter case, outer spaces and a final stop."""
+    return _FINAL_STOP.sub("", unicodedata.normalize("NFC", trim_answer(answer)).lower()).rstrip()
+
+
+NORMALISERS: dict[Match, Callable[[str], str]] = {"exact": exact_answer, "vqa": normalise_answer}
+
+
+def finest(rules: Iterable[Match]) -> Match:
+    """The rule that takes no two answers for one that any of these tells apart."""
+    return "exact" if "exact" in rules else "vqa"
 
 
 def spelt_for(format: str, answer: str) -> str:

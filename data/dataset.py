@@ -1,20 +1,21 @@
 """A prepared split: its tables, and reading them. It points at its store and holds no features."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from regionfeat.data.annotations.questions import Task
+from regionfeat.data.annotations.questions import UNITS, Task
+from regionfeat.data.answers import Match
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import digest
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.fingerprint import features_name, require_same
 from regionfeat.data.folders import DATASET, STORE, kind_name
 from regionfeat.data.store import Store
 from regionfeat.data.tables import read_table, write_table
@@ -70,6 +71,24 @@ def write_vectors(dataset: Path, vectors: WordVectors) -> None:
     write_table(dataset / _VECTORS, pa.table({"word": pa.array(vectors.words, pa.string()), "vector": rows}))
 
 
+def match_of(manifest: Mapping[str, Any]) -> Match:
+    """Version 1 matched every data set's answers as VQA does."""
+    return manifest.get("match", "vqa")
+
+
+def tokeniser_of(manifest: Mapping[str, Any]) -> int:
+    return manifest["preparation"].get("tokeniser", 1)
+
+
+def dataset_gaps(manifest: Mapping[str, Any]) -> list[str]:
+    """Why the dataset holds less than was asked for, if it does."""
+    gaps = list(manifest.get("partial", []))
+    if left_out := manifest["annotations"]["without_image"]:
+        counts = f"{left_out:,} of {left_out + manifest['rows'][EXAMPLES]:,} {UNITS[manifest['task']]}s"
+        gaps.append(f"{counts} were left out, since their images are not in the store")
+    return gaps
+
+
 class Dataset:
     """Tables come as pyarrow tables; `to_pylist()` makes rows of them."""
 
@@ -80,6 +99,8 @@ class Dataset:
             raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat prepare` again")
         self.task: Task = self.manifest["task"]
         self.format: str = self.manifest["annotations"]["format"]
+        self.match, self.tokeniser = match_of(self.manifest), tokeniser_of(self.manifest)
+        self.gaps = dataset_gaps(self.manifest)
 
     def __len__(self) -> int:
         return int(self.manifest["rows"][EXAMPLES])
@@ -129,7 +150,8 @@ class Dataset:
             )
         store = Store(location)
         fingerprints = self.manifest["fingerprint"], store.manifest["fingerprint"]
-        require_same(*fingerprints, f"{self.path} is stale, as its store was replaced", _PREPARE_AGAIN)
+        if len(set(map(features_name, fingerprints))) > 1:
+            require_same(*fingerprints, f"{self.path} is stale, as its store was replaced", _PREPARE_AGAIN)
         self.require_current(store, "checksum")
         return store
 

@@ -5,7 +5,9 @@ from regionfeat.data.errors import SettingError
 SHARD_SIZE = 1000  # images
 COMPARED_IMAGES = 5000
 
+_LARGEST_SHARD = 10**9
+
 
 def require_shard_size(shard_size: int) -> None:
-    if shard_size < 1:
-        raise SettingError(f"shard size must be at least 1, not {shard_size}")
+    if not 1 <= shard_size <= _LARGEST_SHARD:
+        raise SettingError(f"shard size must be at least 1 and at most {_LARGEST_SHARD:,}, not {shard_size}")

@@ -6,12 +6,13 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from regionfeat.data.dataset import dataset_gaps, match_of
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import digest, read_json
-from regionfeat.data.folders import DATASET, DETECTOR, RELATION_RUN, REPORT, RUN, STORE, kind_name
+from regionfeat.data.folders import DATASET, DETECTOR, RELATION_RUN, REPORT, RUN, SHARD_FILES, STORE, kind_name
+from regionfeat.data.gaps import partial_fact
 from regionfeat.data.graph_origins import graph_origins
-from regionfeat.data.index import SHARDS
-from regionfeat.data.run import best_epoch, has_finished, read_metrics
+from regionfeat.data.run import best_epoch, has_finished, read_metrics, run_gaps
 from regionfeat.data.store import Store
 
 
@@ -35,11 +36,12 @@ def _store(folder: Path) -> dict[str, Any]:
     store = Store(folder)
     counts, manifest = store.index["regions"], store.manifest
     origins = graph_origins(store.index)
-    shards = list((folder / SHARDS).glob("*.lmdb"))
+    shards = list(folder.glob(SHARD_FILES))
     return {
         "images": len(store),
-        "finished": manifest.get("finished", True),
-        **({"parts": manifest["parts"]} if manifest.get("parts") else {}),
+        "finished": not store.gaps,
+        **partial_fact(store.gaps.values()),
+        **{name: manifest[name] for name in ("parts", "numbers") if manifest.get(name)},
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
         **{name: manifest[name] for name in ("feature_width", "dtype", "precision", "weights")},
         "scene_graphs": sorted({origin.source for origin in origins}),
@@ -63,6 +65,8 @@ def _dataset(folder: Path) -> dict[str, Any]:
         "captioned" if captioning else "answered": annotations["answered"],
         "without_image": annotations["without_image"],
         "complete": manifest["complete"],
+        **partial_fact(dataset_gaps(manifest)),
+        **({} if captioning else {"match": match_of(manifest)}),
         "store": os.path.normpath(folder.resolve() / manifest["store"]),
         "fingerprint": digest(manifest["fingerprint"]),
         **manifest["preparation"],
@@ -75,6 +79,8 @@ def _run(folder: Path) -> dict[str, Any]:
         "head": manifest["head"],
         "epochs_done": len(epochs),
         "finished": has_finished(epochs),
+        **partial_fact(run_gaps(folder, manifest)),
+        **({"validated_on_training_photos": True} if manifest.get("validated_on_training_photos") else {}),
         "best": best_epoch(epochs) if epochs else None,
         "fingerprint": digest(manifest["fingerprint"]),
         **{name: manifest[name] for name in ("sizes", "schedule", "settings")},
@@ -86,6 +92,7 @@ def _relation_run(folder: Path) -> dict[str, Any]:
     return {
         "id": manifest["id"],
         "finished": manifest["id"] is not None,
+        **partial_fact(manifest.get("partial", [])),
         "epochs_done": len(read_metrics(folder)),
         **{name: manifest[name] for name in ("trained_on", "vectors", "detector", "sizes", "settings", "scores")},
     }

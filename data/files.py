@@ -3,25 +3,37 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import RegionfeatError, SettingError
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 TEMPORARY_SUFFIX = ".regionfeat-partial"
 _SYNCING_THREADS = 16
+_URL_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 
 
 def as_paths(given: Paths) -> list[Path]:
     """One path or several, as a list."""
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+
+
+def output_path(given: str | os.PathLike[str]) -> Path:
+    """Where to write, refused at once if that cannot be a place on this machine."""
+    path = Path(given)
+    if path.parts and _URL_SCHEME.fullmatch(path.parts[0]):
+        raise SettingError(f"{path.parts[0]}// is a URL, and only local paths can be written; copy the result there")
+    with suppress(FileNotFoundError):
+        path.stat()  # which fails on a loop of links
+    return path
 
 
 def temporary_path(folder: Path) -> Path:
@@ -98,10 +110,23 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    return parse_json(read_text(path), path, object_hook)
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    return [parse_json(line, f"{path}, line {number}") for number, line in lines if line.strip()]
+
+
+def parse_json(text: str, where: object, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     try:
-        return json.loads(read_text(path), object_hook=object_hook)
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
-        raise RegionfeatError(f"{path} is not valid JSON: {error}") from error
+        raise RegionfeatError(f"{where} is not valid JSON: {error}") from error
+    except RecursionError:
+        raise RegionfeatError(f"{where} is JSON that is nested too deeply to read") from None
+    except ValueError as error:
+        raise RegionfeatError(f"{where} holds a number that is too long to read") from error
 
 
 def write_json(path: Path, value: object) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.files import digest
 
 Fingerprint = dict[str, Any]
 
@@ -19,6 +20,20 @@ def require_same(recorded: Mapping[str, Any], given: Mapping[str, Any], problem:
     ]
     if differences:
         raise RegionfeatError(f"{problem}: {'; '.join(differences)}. {cure}")
+
+
+def features_name(fingerprint: Mapping[str, Any]) -> str:
+    """What `import --source` calls these features."""
+    return fingerprint.get("source") or f"export of {digest(fingerprint)}"
+
+
+def require_same_features(expected: Mapping[str, Any], found: Mapping[str, Any], problem: str, cure: str) -> None:
+    """Imported features that were given no name also have a `sample`, which tells apart files of one name."""
+    if "sample" not in found and features_name(expected) == features_name(found):
+        return
+    if "source" in found:
+        cure = f"If the features are of one kind, import these with --source {features_name(expected)!r}"
+    require_same(expected, found, problem, cure)
 
 
 def _short(value: object) -> str:

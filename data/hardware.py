@@ -16,7 +16,7 @@ def choose_device(requested: str | None, cuda_devices: int) -> str:
                 "Install a CUDA build of torch that suits the driver, or pass --device cpu"
             )
         return "cuda" if cuda_devices else "cpu"
-    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(requested))
+    match = re.fullmatch(r"cpu|cuda(?::(\d{1,9}))?", str(requested))
     if not match:
         raise SettingError(f"device must be cpu, cuda or cuda:N, not {requested!r}")
     if match[0] != "cpu" and int(match[1] or 0) >= cuda_devices:

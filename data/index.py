@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import DamagedError
+from regionfeat.data.folders import JOURNAL_FILES, SHARD_FILES, STORE
 from regionfeat.data.tables import among, read_table, table_of, write_table
 
 SHARDS = "shards"
@@ -53,13 +54,13 @@ _SCHEMA = pa.schema(
 )
 
 
-def read_index(store: Path) -> pa.Table:
-    """Every image's newest entry, sorted by id."""
+def read_index(store: Path, required: bool = False) -> pa.Table:
+    """Every image's newest entry, sorted by id. Only a store that has just been begun may lack its index."""
     journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
     if (store / _INDEX).exists():
         index = read_table(store / _INDEX)
-    elif any((store / SHARDS).glob("*.lmdb")):
-        raise DamagedError(store / _INDEX, "is missing")
+    elif required or any(store.glob(SHARD_FILES)):
+        raise DamagedError(store / _INDEX, "is missing", "restore it from a copy, or start again with --overwrite")
     else:
         index = _SCHEMA.empty_table()
     if not journal:
@@ -94,9 +95,9 @@ def fold_journal(store: Path) -> None:
     """Bring `index.parquet` up to date. Only the holder of the store's lock may, and with no worker running."""
     for folder in (SHARDS, _JOURNAL):
         (store / folder).mkdir(exist_ok=True)
-    journal = list((store / _JOURNAL).glob("*.parquet"))
+    journal = _journal_files(store)
     if journal or not (store / _INDEX).exists():
-        write_table(store / _INDEX, read_index(store))
+        write_table(store / _INDEX, read_index(store, required=STORE.read_manifest(store).get("finished", False)))
     for path in journal:
         path.unlink()
 
@@ -108,7 +109,7 @@ def folding(store: Path) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(OSError, DamagedError):
-            if any((store / _JOURNAL).glob("*.parquet")):
+            if _journal_files(store):
                 fold_journal(store)
         raise
     fold_journal(store)
@@ -122,8 +123,12 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
         write_table(store / _INDEX, index.filter(pc.invert(among(index["id"], stale))))
 
 
+def _journal_files(store: Path) -> list[Path]:
+    return sorted(store.glob(JOURNAL_FILES))
+
+
 def _read_journal(store: Path) -> Iterator[pa.Table]:
-    for path in sorted((store / _JOURNAL).glob("*.parquet")):
+    for path in _journal_files(store):
         try:
             table = read_table(path)
         except DamagedError as error:

@@ -1,7 +1,6 @@
 """`merge`: copies several stores' current records into one, in full shards."""
 
 import itertools
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,9 +12,10 @@ import pyarrow.compute as pc
 
 from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import Paths, as_paths, digest
-from regionfeat.data.fingerprint import GIVEN_BOXES, require_same
-from regionfeat.data.folders import STORE
+from regionfeat.data.files import Paths, as_paths, digest, output_path
+from regionfeat.data.fingerprint import GIVEN_BOXES, require_same, require_same_features
+from regionfeat.data.folders import STORE, staged
+from regionfeat.data.gaps import PARTS, StoreJob, missing_parts, with_gaps
 from regionfeat.data.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.index import Entry, fold_journal, folding
 from regionfeat.data.progress import Progress
@@ -26,13 +26,12 @@ from regionfeat.data.verification import lost_images
 
 _OUT = -1  # in place of an input's number, for what the output already holds
 
-_log = logging.getLogger(__name__)
-
 
 class MergeReport(NamedTuple):
     copied: int
     already_stored: int
     failed: list[Failure]  # images that no store could extract
+    partial: list[str]  # why the merged store is not whole, if it is not
 
 
 def merge_stores(
@@ -44,13 +43,13 @@ def merge_stores(
         stores: one or more. Merging one packs its small shards and drops its superseded records.
         out: the store to make or add to.
         shard_size: the most images in one shard.
-        overwrite: empty `out` first.
+        overwrite: replace what `out` holds.
     """
     require_shard_size(shard_size)
-    sources, out = [Store(path) for path in as_paths(stores)], Path(out)
+    sources, out = [Store(path) for path in as_paths(stores)], output_path(out)
     if not sources or out.resolve() in (source.path for source in sources):
         raise SettingError("give one or more stores, and an --out that is not among them")
-    first = sources[0]
+    first = max(sources, key=lambda source: "sample" in source.manifest["fingerprint"])  # A name stands for any sample.
     for source in sources:
         _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
     indexes = {number: source.entries for number, source in enumerate(sources)}
@@ -58,57 +57,63 @@ def merge_stores(
     _require_same_boxes(sources)
     chosen = _choose(indexes)
 
+    manifests = [first.manifest, *(source.manifest for source in sources)]
     with STORE.claim(out) as existing:
-        if overwrite or not existing:
-            existing = None
-        else:
-            _require_alike(existing, first.manifest, f"{first.path} does not go with {out}")
-            fold_journal(out)
-            held = Store(out)
-            intact = held.index.filter(pc.invert(among(held.index["id"], lost_images(held))))
-            require_unmixed(graph_origins(intact, *indexes.values()), f"these stores and {out}")
-            _require_same_boxes([held, *sources])
-            chosen = _choose({_OUT: intact, **indexes})
-        manifest = _manifest([source.manifest for source in sources] + [existing] * bool(existing))
+        if existing and overwrite:
+            with staged(out) as replacement:
+                report = _merge(chosen, sources, _manifest(manifests), replacement, shard_size)
+                STORE.replace(out, replacement)
+            return report
         if not existing:
-            STORE.clear(out)
-        STORE.write_manifest(out, {**manifest, "finished": False})
+            return _merge(chosen, sources, _manifest(manifests), out, shard_size)
+        for source in sources:
+            _require_alike(existing, source.manifest, f"{source.path} does not go with {out}")
         fold_journal(out)
-        wanted = chosen.filter(pc.not_equal(chosen["store"], _OUT))
-        with folding(out):
-            _copy(wanted, sources, out, shard_size)
-        STORE.write_manifest(out, {**manifest, "finished": _is_whole(sources, manifest["parts"])})
-        return MergeReport(wanted["error"].null_count, len(chosen) - len(wanted), Store(out).failed)
+        held = Store(out)
+        intact = held.index.filter(pc.invert(among(held.index["id"], lost_images(held))))
+        require_unmixed(graph_origins(intact, *indexes.values()), f"these stores and {out}")
+        _require_same_boxes([held, *sources])
+        manifest = with_gaps(_manifest([existing, *manifests]), held.gaps)
+        return _merge(_choose({_OUT: intact, **indexes}), sources, manifest, out, shard_size)
+
+
+def _merge(chosen: pa.Table, sources: list[Store], manifest: dict[str, Any], out: Path, shard_size: int) -> MergeReport:
+    names, paths = [source.path.name for source in sources], [str(source.path) for source in sources]
+    (job := StoreJob(out, names)).begin(manifest, names, paths)
+    fold_journal(out)
+    wanted = chosen.filter(pc.not_equal(chosen["store"], _OUT))
+    with folding(out):
+        _copy(wanted, sources, out, shard_size)
+    inputs: dict[str, str | None] = {PARTS: missing_parts(manifest["parts"]).get(PARTS)}
+    for path, source in zip(paths, sources, strict=True):  # The parts that one lacks, another may have.
+        reasons = "; ".join(reason for cause, reason in source.gaps.items() if cause != PARTS)
+        inputs[path] = f"{source.path.name} had not finished ({reasons})" if reasons else None
+    gaps = job.end(manifest, inputs)
+    return MergeReport(wanted["error"].null_count, len(chosen) - len(wanted), Store(out).failed, list(gaps.values()))
 
 
 def _require_alike(first: dict[str, Any], other: dict[str, Any], problem: str) -> None:
-    facts = (
-        {"labels": digest(m["labels"]), **m["fingerprint"], "dtype": m["dtype"], "feature width": m["feature_width"]}
+    cure = "Only stores that were made alike can be merged"
+    require_same_features(first["fingerprint"], other["fingerprint"], problem, cure)
+    facts = [
+        {"labels": digest(m["labels"]), "dtype": m["dtype"], "feature width": m["feature_width"]}
         for m in (first, other)
-    )
-    require_same(next(facts), next(facts), problem, "Only stores that were made alike can be merged")
+    ]
+    require_same(facts[0], facts[1], problem, cure)
+    if len({first.get("numbers"), other.get("numbers")} - {None}) > 1:
+        raise RegionfeatError(f"{problem}: one has COCO's numbers for ids, and the other Visual Genome's")
 
 
 def _manifest(manifests: Sequence[Any]) -> dict[str, Any]:
-    precisions = {manifest["precision"] for manifest in manifests}
-    return {
-        **manifests[0],
-        "precision": min(precisions - {"fp32"} or precisions),  # It is exact only if all of them are.
+    precisions = {manifest["precision"] for manifest in manifests} - {None}  # An import has none.
+    numbers = {manifest.get("numbers") for manifest in manifests}
+    fields = {
+        "weights": next((manifest["weights"] for manifest in manifests if manifest["weights"]), None),
+        "precision": min(precisions - {"fp32"} or precisions, default=None),  # It is exact only if all of them are.
+        "numbers": numbers.pop() if len(numbers) == 1 else None,
         "parts": sorted({part for manifest in manifests for part in manifest.get("parts", [])}),
     }
-
-
-def _is_whole(sources: list[Store], parts: list[str]) -> bool:
-    """Warns of what is lacking."""
-    gaps = [
-        f"the job on {store.path} has not finished" for store in sources if not store.manifest.get("finished", True)
-    ]
-    for count in {int(part.partition("/")[2]) for part in parts}:
-        if absent := sorted({f"{number}/{count}" for number in range(1, count + 1)} - set(parts)):
-            gaps.append(f"{len(absent)} of the {count} parts are not among these, such as {absent[0]}")
-    for gap in gaps:
-        _log.warning("Warning: %s. Merge again when the rest is there", gap)
-    return not gaps
+    return with_gaps(manifests[0] | fields, {})
 
 
 def _require_same_boxes(stores: list[Store]) -> None:

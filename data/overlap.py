@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from regionfeat.data.annotations.image_ids import published_number
@@ -29,6 +30,17 @@ def known_names(datasets: Iterable[Dataset]) -> set[str]:
     return {name for dataset in datasets for names in _names(dataset) for name in names}
 
 
+def names_of_rows(datasets: Sequence[Dataset], rows: Iterable[int]) -> set[str]:
+    """Those of some images, whose rows count through the datasets' images in turn."""
+    images = [own for dataset in datasets for own in _names(dataset)]
+    return {name for row in rows for name in images[row]}
+
+
+def is_among(datasets: Sequence[Dataset], names: set[str]) -> NDArray[np.bool_]:
+    """For each image of the datasets in turn, whether it goes by any of `names`."""
+    return np.array([not names.isdisjoint(own) for dataset in datasets for own in _names(dataset)])
+
+
 def may_hide_shared(first: set[str], second: set[str]) -> bool:
     """Whether one side is COCO's, and the other is Visual Genome's with no COCO numbers to compare."""
     owners = [{name.partition(":")[0] for name in names} for names in (first, second)]
@@ -38,17 +50,13 @@ def may_hide_shared(first: set[str], second: set[str]) -> bool:
     )
 
 
-def count_shared(dataset: Dataset, names: set[str]) -> int:
-    """How many of the dataset's images go by any of `names`."""
-    return sum(not names.isdisjoint(own) for own in _names(dataset))
-
-
-def shared_with_rows(datasets: Sequence[Dataset], rows: Iterable[int]) -> NDArray[np.bool_]:
-    """For each image of the datasets in turn, whether it is the same photo as one of those in `rows`."""
-    images = [own for dataset in datasets for own in _names(dataset)]
-    names = {name for row in rows for name in images[row]}
-    return np.array([not names.isdisjoint(own) for own in images])
+def masked(name: str) -> str:
+    """A name as it is compared, and as a run keeps it. Runs are passed around, and a file's name may be private."""
+    return f"file:{xxhash.xxh3_64_hexdigest(name.encode())}" if name.startswith("file:") else name
 
 
 def _names(dataset: Dataset) -> list[list[str]]:
-    return dataset.images(["known_as"])["known_as"].to_pylist()
+    images = dataset.images(["known_as"])["known_as"].to_pylist()
+    if "source" in dataset.manifest["fingerprint"]:  # An import's file sizes are those of its files of features.
+        return [[name for name in names if not name.startswith("file:")] for names in images]
+    return [list(map(masked, names)) for names in images]

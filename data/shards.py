@@ -9,7 +9,7 @@ import os
 import resource
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -21,7 +21,7 @@ import xxhash
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import publish, temporary_path
 
-_LARGEST_SHARD = 1 << 37  # address space only: the file grows as it is written
+_FIRST_MAP_SIZE = 1 << 24  # It doubles as needed, since a cluster may limit a job's address space.
 _MOST_OPEN_SHARDS = min(256, abs(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4 or 256)
 _CURE = "run `regionfeat verify` on the store"
 
@@ -52,20 +52,38 @@ def writing_lmdb(folder: Path) -> Iterator[None]:
         raise RegionfeatError(f"cannot write to {folder} ({error}); is the disk full?") from error
 
 
+def open_lmdb(path: Path, **options: Any) -> lmdb.Environment:
+    """For one writer, in the file format that every LMDB reads."""
+    return lmdb.open(str(path), map_size=_FIRST_MAP_SIZE, lock=False, lib_version=0, **options)
+
+
+def put_all(
+    environment: lmdb.Environment, pairs: Sequence[tuple[bytes, bytes | bytearray]], append: bool = False
+) -> None:
+    """Write keys and their values in one transaction."""
+    while True:
+        try:
+            with environment.begin(write=True) as transaction:
+                for key, value in pairs:
+                    transaction.put(key, value, append=append)
+            return
+        except lmdb.MapFullError:
+            environment.set_mapsize(2 * environment.info()["map_size"])
+
+
 class ShardWriter:
     """Writes one shard under a temporary name."""
 
     def __init__(self, folder: Path) -> None:
         self._temporary = temporary_path(folder)
         self._slots = 0
-        options: dict[str, Any] = {"subdir": False, "lock": False, "sync": False, "lib_version": 0}
         with writing_lmdb(self._temporary.parent):
-            self._environment = lmdb.open(str(self._temporary), map_size=_LARGEST_SHARD, **options)
+            self._environment = open_lmdb(self._temporary, subdir=False, sync=False)
 
     def add(self, record: bytes | bytearray) -> tuple[int, int]:
         """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
-        with writing_lmdb(self._temporary.parent), self._environment.begin(write=True) as transaction:
-            transaction.put(self._slots.to_bytes(4, "big"), record, append=True)
+        with writing_lmdb(self._temporary.parent):
+            put_all(self._environment, [(self._slots.to_bytes(4, "big"), record)], append=True)
         self._slots += 1
         return self._slots - 1, checksum_of(record)
 

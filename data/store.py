@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import digest
 from regionfeat.data.folders import STORE
+from regionfeat.data.gaps import missing_parts, store_gaps
 from regionfeat.data.index import SHARDS, Entry, read_index
 from regionfeat.data.records import decode_regions, decode_scene_graph
 from regionfeat.data.regions import Labels, Regions, SceneGraph
@@ -52,7 +54,8 @@ class Store(Mapping[str, Regions]):
         self.feature_width: int = self.manifest["feature_width"]
         self.fingerprint = digest(self.manifest["fingerprint"])
 
-        self.entries = index = read_index(self.path)  # with those that failed
+        self.gaps = store_gaps(self.manifest)
+        self.entries = index = read_index(self.path, self.manifest.get("finished", False))  # with those that failed
         failed = index.filter(index["error"].is_valid())
         self.failed = list(map(Failure, failed["id"].to_pylist(), failed["error"].to_pylist()))
         self.index = index.filter(index["error"].is_null()) if self.failed else index
@@ -98,6 +101,20 @@ class Store(Mapping[str, Regions]):
     def entry(self, image_id: str) -> Entry:
         """The image's row of the index."""
         return Entry(**self.index.slice(self._rows[image_id], 1).to_pylist()[0])
+
+    def omissions(self) -> list[str]:
+        """Its gaps, and what it lacks although its jobs have all ended."""
+        gaps = self.gaps | missing_parts(self.manifest.get("parts", []))
+        failed = [f"{len(self.failed):,} inputs had failed, such as {self.failed[0].id}"] if self.failed else []
+        return [*gaps.values(), *failed]
+
+    def require_finished(self, partial: bool) -> None:
+        """Refuse a store that lacks images that it was meant to hold, unless the user asked for `partial` data."""
+        if self.gaps and not partial:
+            raise RegionfeatError(
+                f"{self.path} is not finished: {'; '.join(self.gaps.values())}. Run the command that makes it again, "
+                f"or pass --partial to go on with the {len(self):,} images that it has"
+            )
 
     def source_bytes(self, image_id: str) -> int:
         """The size of the file that the image came from."""

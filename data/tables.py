@@ -7,13 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import xxhash
 
+from regionfeat.data.checksums import BLANK_CHECKSUM, read_checked, write_with_checksum
 from regionfeat.data.errors import DamagedError
-from regionfeat.data.files import replacing
-
-# Parquet's own checksums leave out its page headers and its footer.
-_MARK, _DIGITS = b"regionfeat-xxh3:", 16
 
 
 def table_of(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> pa.Table:
@@ -29,30 +25,20 @@ def among(column: pa.ChunkedArray, texts: Iterable[str]) -> pa.ChunkedArray:
 def write_table(path: Path, table: pa.Table) -> None:
     with pq.ParquetWriter(buffer := io.BytesIO(), table.schema, compression="zstd") as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({"checksum": _MARK + b"0" * _DIGITS})
-    content = bytearray(buffer.getbuffer())
-    digits, checksum = _checksum(content)
-    content[digits] = checksum
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+        # Parquet's own checksums leave out its page headers and its footer.
+        writer.add_key_value_metadata({"checksum": BLANK_CHECKSUM})
+    write_with_checksum(path, buffer.getvalue())
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        raise DamagedError(path, "is missing") from None
-    digits, checksum = _checksum(content)
-    if content[digits] != checksum:
-        raise DamagedError(path, "fails its checksum")
     # A copy that Arrow owns: one of its threads, letting go of Python's bytes as the program ends, would abort it.
-    (copy := pa.BufferOutputStream()).write(content)
+    (copy := pa.BufferOutputStream()).write(read_checked(path))
     return pq.ParquetFile(pa.BufferReader(copy.getvalue())).read(columns)
 
 
-def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
-    """Where the footer keeps it, and that of every other byte."""
-    start, whole = content.rfind(_MARK) + len(_MARK), memoryview(content)
-    hashed = xxhash.xxh3_64(whole[:start])
-    hashed.update(whole[start + _DIGITS :])
-    return slice(start, start + _DIGITS), hashed.hexdigest().encode()
+def is_intact(path: Path) -> bool:
+    try:
+        read_checked(path)
+    except DamagedError:
+        return False
+    return True

@@ -1,19 +1,45 @@
 """`verify`: reads every record, and tells the next job which images to do again."""
 
+import logging
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.files import read_json, write_json
-from regionfeat.data.folders import DAMAGED, DATASET, STORE, kind_name
+from regionfeat.data.folders import (
+    DAMAGED,
+    DATASET,
+    DETECTOR,
+    RELATION_RUN,
+    REPORT,
+    RUN,
+    STORE,
+    TRAINED_WEIGHTS,
+    kind_name,
+)
 from regionfeat.data.index import SHARDS
 from regionfeat.data.progress import Progress
+from regionfeat.data.run import (
+    BEST,
+    LAST,
+    METRICS,
+    PHOTOS,
+    read_checkpoint,
+    read_metrics,
+    read_vocabulary,
+    require_relation_run_intact,
+    run_gaps,
+)
 from regionfeat.data.shards import is_whole
 from regionfeat.data.store import Store
-from regionfeat.data.tables import among
+from regionfeat.data.tables import among, read_table
+
+_log = logging.getLogger(__name__)
 
 
 class Damage(NamedTuple):
@@ -27,20 +53,62 @@ class Damage(NamedTuple):
 class VerificationReport(NamedTuple):
     images: int  # that were read
     damage: list[Damage]
+    kind: str = STORE.name
+    partial: Sequence[str] = ()  # why it is not whole, however intact
 
 
 def verify(path: str | os.PathLike[str]) -> VerificationReport:
-    """Read all of a store, or all of a dataset and its images' records. Nothing is changed or deleted."""
-    kind = kind_name(Path(path))
+    """Read all of a store, a run, or a dataset and its images' records. Nothing is changed or deleted."""
+    folder = Path(path)
+    kind = kind_name(folder)
     if kind == STORE.name:
-        store = Store(path)
-        return _verify_records(store, set(store))
-    if kind != DATASET.name:
-        raise RegionfeatError(f"{path} {'is not a store or a dataset' if os.path.exists(path) else 'does not exist'}")
-    dataset = Dataset(path)
-    if damage := [Damage(error.file, error.problem, []) for error in dataset.damaged_files()]:
-        return VerificationReport(0, damage)
-    return _verify_records(dataset.store, set(dataset.images(["image"])["image"].to_pylist()))
+        store = Store(folder)
+        return _verify_records(store, set(store))._replace(partial=list(store.gaps.values()))
+    if kind == DATASET.name:
+        dataset = Dataset(folder)
+        if damage := [Damage(error.file, error.problem, []) for error in dataset.damaged_files()]:
+            return VerificationReport(0, damage, kind)
+        report = _verify_records(dataset.store, set(dataset.images(["image"])["image"].to_pylist()))
+        return report._replace(kind=kind, partial=dataset.gaps)
+    if kind == RUN.name:
+        return _verify_run(folder)
+    if kind == RELATION_RUN.name:
+        manifest = RELATION_RUN.read_manifest(folder)
+        if manifest["id"] is None:
+            return VerificationReport(0, [], kind, ["training was stopped"])
+        damage = _damage([partial(require_relation_run_intact, folder, manifest["id"]), partial(read_metrics, folder)])
+        return VerificationReport(0, damage, kind, manifest.get("partial", []))
+    if kind == DETECTOR.name:
+        finished = (folder / REPORT).exists()
+        names = [TRAINED_WEIGHTS] if finished else [LAST] if (folder / LAST).exists() else []
+        damage = _damage([partial(read_checkpoint, folder / name, DETECTOR.read_manifest(folder)) for name in names])
+        return VerificationReport(0, damage, kind, [] if finished else ["training was stopped"])
+    raise RegionfeatError(f"{path} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
+
+
+def _verify_run(run: Path) -> VerificationReport:
+    manifest = RUN.read_manifest(run)
+    checks: list[Callable[[], object]] = [partial(read_vocabulary, run, manifest), partial(read_metrics, run)]
+    checkpoints = [
+        name for name in (BEST, LAST) if (run / name).exists() or (name == BEST and (run / METRICS).exists())
+    ]
+    checks += [partial(read_checkpoint, run / name, manifest) for name in checkpoints]
+    if (run / PHOTOS).exists() or (manifest["version"] > 1 and not manifest["init"]):
+        checks.append(partial(read_table, run / PHOTOS))
+    if manifest["version"] == 1:
+        _log.warning("%s is of format version 1, whose weights have no checksum; only their size is checked", run)
+    damage = _damage(checks)
+    return VerificationReport(0, damage, RUN.name, [] if damage else run_gaps(run, manifest))
+
+
+def _damage(checks: list[Callable[[], object]]) -> list[Damage]:
+    damage = []
+    for check in checks:
+        try:
+            check()
+        except DamagedError as error:
+            damage.append(Damage(error.file, error.problem, []))
+    return damage
 
 
 def lost_images(store: Store) -> set[str]:

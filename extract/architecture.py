@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from regionfeat.data.checksums import BLANK_CHECKSUM
 from regionfeat.data.errors import RegionfeatError
 
 STAGE_DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -36,10 +37,11 @@ class Architecture(NamedTuple):
             return None
         if fields.pop("version") > _FORMAT_VERSION:
             raise RegionfeatError(f"{checkpoint} was written by a later regionfeat; upgrade to use these weights")
-        return cls(**fields)
+        return cls(*(fields[name] for name in cls._fields))
 
     def metadata(self) -> dict[str, str]:
-        return {_KEY: json.dumps({"version": _FORMAT_VERSION, **self._asdict()})}
+        """One key, since safetensors writes several in any order."""
+        return {_KEY: json.dumps({"version": _FORMAT_VERSION, **self._asdict(), "checksum": BLANK_CHECKSUM})}
 
 
 PUBLISHED = Architecture()

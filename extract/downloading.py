@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import replacing
+from regionfeat.data.files import output_path, replacing
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
 from regionfeat.extract.weights import find_weights
 
@@ -15,7 +15,8 @@ def download_weights(
     out: str | os.PathLike[str], weights: str | os.PathLike[str] = VISUAL_GENOME_WEIGHTS, *, overwrite: bool = False
 ) -> list[Path]:
     """Copy a detector's checkpoint and label names into `out`, which then serves as `weights`. Returns the files."""
-    sources = {Path(out, name): path for name, path in find_weights(os.fspath(weights)).files().items()}
+    folder = output_path(out)
+    sources = {folder / name: path for name, path in find_weights(os.fspath(weights)).files().items()}
     wanted = {
         target: source
         for target, source in sources.items()
@@ -23,7 +24,7 @@ def download_weights(
     }
     if not overwrite and (taken := [target for target in wanted if target.exists()]):
         raise RegionfeatError(f"{taken[0]} exists and is another file; choose another --out, or pass --overwrite")
-    Path(out).mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for target, source in wanted.items():
         with replacing(target) as temporary:
             shutil.copyfile(source, temporary)

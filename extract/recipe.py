@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from regionfeat.data.errors import SettingError
-from regionfeat.data.files import digest, file_digest
+from regionfeat.data.files import digest
 from regionfeat.data.fingerprint import GIVEN_BOXES, Fingerprint
 from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
 from regionfeat.extract.weights import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
@@ -52,7 +52,7 @@ class Recipe:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
         return {
             "detector": self.weights.family.name,
-            "weights_sha256": file_digest(self.weights.checkpoint),
+            "weights_sha256": self.weights.sha256(),
             "labels": digest(self.weights.labels),
             "preprocessing": self.weights.family.preprocessing,
             "size": self.size,

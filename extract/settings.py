@@ -58,7 +58,7 @@ class ExtractionSettings:
 
     def region_limits(self) -> tuple[int, int]:
         """The fewest and the most regions."""
-        if match := re.fullmatch(r"(\d+)(?:[-\N{EN DASH}](\d+))?", str(self.regions).replace(" ", "")):
+        if match := re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", str(self.regions).replace(" ", "")):
             fewest, most = int(match[1]), int(match[2] or match[1])
             if 1 <= fewest <= most:
                 return fewest, most

@@ -32,7 +32,7 @@ class Part(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Part":
         """0/N is N/N, so that a job array may count from 0 or from 1."""
-        match = re.fullmatch(r"\s*([0-9]+)/([0-9]+)\s*", text)
+        match = re.fullmatch(r"\s*([0-9]{1,9})/([0-9]{1,9})\s*", text)
         if not match or not 0 <= int(match[1]) <= int(match[2]) > 0:
             raise SettingError(f"part must be I/N with I from 1 to N, such as 3/8, not {text!r}")
         return cls(int(match[1]) or int(match[2]), int(match[2]))

@@ -7,6 +7,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import NamedTuple
 
+from regionfeat.data.checksums import read_checked
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.files import file_digest, read_json, read_text
 from regionfeat.data.folders import DETECTOR, kind_name
@@ -86,6 +87,8 @@ def find_weights(name_or_path: str) -> Weights:
     architecture = Architecture.read(checkpoint)
     if architecture and not all((checkpoint.parent / name).exists() for name in _LABEL_FILES):
         raise WeightsUnavailableError(f"{checkpoint} needs its own {' and '.join(_LABEL_FILES)} beside it")
+    if architecture:
+        read_checked(checkpoint, required=False)
     lists = tuple(_label_list(checkpoint.parent, file) for file in published.LABEL_LISTS)
     return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists, architecture)
 

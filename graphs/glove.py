@@ -1,6 +1,5 @@
 """Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
 
-import math
 from collections.abc import Set
 from pathlib import Path
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from regionfeat.data.dataset import WordVectors
 from regionfeat.data.errors import RegionfeatError
+
+_LARGEST = 3.4e38  # that float32 holds
 
 
 def read_glove(path: Path, words: Set[str], first: int = 0) -> WordVectors:
@@ -39,6 +40,6 @@ def read_glove(path: Path, words: Set[str], first: int = 0) -> WordVectors:
 
 def _is_number(text: str) -> bool:
     try:
-        return math.isfinite(float(text))
+        return abs(float(text)) < _LARGEST
     except ValueError:
         return False

@@ -85,7 +85,7 @@ def ask_question(
         relations: the relation run, if the head was trained on learned scene graphs.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
     """
-    words = _words_of(question)
+    _require_words(question)
     try:
         decode_image(image)
     except UnreadableImageError as error:
@@ -103,6 +103,7 @@ def ask_question(
     settings, preparation = trained.settings, trained.manifest["preparation"]
     regions = None if settings.blind else extractor_of(trained, weights, device, relations)(image)
     walking = preparation["walks"], preparation["walk_length"]
+    words = tokenise(question, trained.vocabulary.tokeniser)
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
     row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
@@ -112,12 +113,11 @@ def ask_question(
     return Reply(trained.manifest["head"], Path(image), asked, scene.to_pylist()[0], regions, explanation)
 
 
-def _words_of(question: str) -> list[str]:
+def _require_words(question: str) -> None:
     if len(question) > LONGEST_TEXT:
         raise SettingError(f"the question has {len(question):,} characters; shorten it to {LONGEST_TEXT:,}")
-    if not (words := tokenise(question)):
+    if not tokenise(question):
         raise SettingError('the question has no words; ask one such as "What is on the table?"')
-    return words
 
 
 def _parser_of(run: "Run", given: str | None) -> Parser:

@@ -2,9 +2,9 @@
 
 import json
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +17,19 @@ from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.exchange.formats import WRITERS
 from regionfeat.data.exchange.origin import Origin
+from regionfeat.data.exchange.receipts import FINAL, is_receipted, write_receipt
 from regionfeat.data.exchange.writing import DRAFT_SUFFIX, OneFileWriter, Part, Writer
-from regionfeat.data.files import NewFiles, digest, publish, read_json, remove
+from regionfeat.data.files import NewFiles, digest, output_path, publish, read_json, remove
 from regionfeat.data.fingerprint import require_same
-from regionfeat.data.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name
+from regionfeat.data.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
+from regionfeat.data.gaps import partial_fact
+from regionfeat.data.graph_origins import graph_origins, require_unmixed
+from regionfeat.data.numbering import store_numbering
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Store
-from regionfeat.pipelines.export_job import ExportJob, is_receipted, write_receipt
+from regionfeat.pipelines.export_job import ExportJob
 from regionfeat.pipelines.runner import Scale, open_runner
 
-_FINAL = "final"  # the receipt for a format's one file
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
 
 _log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ class ExportReport(NamedTuple):
     rows: int
     unit: str  # what a row is: "images", "questions" or "captions"
     already_written: int
+    partial: list[str]  # why the source is not whole, if it is not
 
 
 def export(
@@ -47,6 +51,7 @@ def export(
     shard_size: int = SHARD_SIZE,
     renumber: bool = False,
     features: bool = True,
+    partial: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     beam_options: Sequence[str] = (),
@@ -62,6 +67,7 @@ def export(
         shard_size: the most images or questions in a part.
         renumber: number the images from 0, and list their ids in image_ids.jsonl.
         features: False leaves them out of "parquet" and "webdataset".
+        partial: export a store that is not finished. The export then says so.
         workers: how many worker processes. By default the work is done in this one.
         scheduler: the address of a Dask scheduler, whose workers are then used.
         beam_options: flags for another of Beam's runners.
@@ -73,7 +79,11 @@ def export(
     dataset = Dataset(source) if kind_name(Path(source)) == DATASET.name else None
     if dataset and (renumber or not WRITERS[format].takes_questions):
         raise SettingError("a dataset exports only to parquet or webdataset, and with its own ids")
-    store, out = dataset.store if dataset else Store(source), Path(out)
+    store, out = dataset.store if dataset else Store(source), output_path(out)
+    if dataset is None:
+        store.require_finished(partial)
+    if dataset is None and not partial:
+        require_unmixed(graph_origins(store.index), str(store.path))  # as after a stopped `extract --relations`
     if not store:
         raise RegionfeatError(f"{store.path} holds no images")
     writer, scale = WRITERS[format](store, layout, features), Scale(workers, scheduler, beam_options)
@@ -89,30 +99,43 @@ def export(
     records = digest([(image_id, store.checksums(image_id)) for image_id in dict.fromkeys(image_ids)])
     questions = dataset.digest() if dataset else None
     settings |= {"features": features, "the records' digest": records, "the questions' digest": questions}
-    manifest: dict[str, Any] = {"settings": settings, "origin": Origin.of(store)._asdict()}
-    with EXPORT.claim(out) as existing:
-        if existing and not overwrite:
-            problem, cure = f"{out} holds another export", "Use another --out, or --overwrite"
-            require_same(existing["settings"], settings, problem, cure)
-        elif existing:
-            _clear(out, existing)
-        EXPORT.write_manifest(out, {**manifest, "complete": False})
-        written = _write(store, dataset, writer, out, list(_parts(store, image_ids, names, shard_size)), scale)
+    # A dataset lacks the questions that were left out, and still has every image that it names.
+    lacking = dataset.manifest.get("partial", []) if dataset else store.gaps.values()
+    gaps, part_count = dataset.gaps if dataset else store.omissions(), math.ceil(len(image_ids) / shard_size)
+    origin = Origin(store.manifest["fingerprint"], store.labels, store_numbering(store), tuple(lacking), part_count)
+    manifest: dict[str, Any] = {"settings": settings, "origin": origin.to_json(), **partial_fact(gaps)}
+    parts = list(_parts(store, image_ids, names, shard_size, origin))
+
+    def write_into(folder: Path) -> int:
+        EXPORT.write_manifest(folder, {**manifest, "complete": False})
+        written = _write(store, dataset, writer, folder, parts, scale)
         if renumber:
-            with NewFiles(out) as files, files.create(IMAGE_IDS).open("w") as file:
+            with NewFiles(folder) as files, files.create(IMAGE_IDS).open("w") as file:
                 file.writelines(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
-        EXPORT.write_manifest(out, {**manifest, "complete": True})
+        EXPORT.write_manifest(folder, {**manifest, "complete": True})
+        return written
+
+    with EXPORT.claim(out) as existing:
+        if existing and overwrite:
+            with staged(out) as replacement:
+                written = write_into(replacement)
+                EXPORT.replace(out, replacement, _own_files(out, existing))
+        else:
+            if existing:
+                problem, cure = f"{out} holds another export", "Use another --out, or --overwrite"
+                require_same(existing["settings"], settings, problem, cure)
+            written = write_into(out)
     unit = "images" if dataset is None else f"{UNITS[dataset.task]}s"
-    return ExportReport(len(image_ids), unit, len(image_ids) - written)
+    return ExportReport(len(image_ids), unit, len(image_ids) - written, gaps)
 
 
-def _parts(store: Store, image_ids: list[str], names: list[str], size: int) -> Iterator[Part]:
+def _parts(store: Store, image_ids: list[str], names: list[str], size: int, origin: Origin) -> Iterator[Part]:
     counts, first_region = store.index["regions"].to_numpy(), 0
     for number, start in enumerate(range(0, len(image_ids), size)):
         rows = slice(start, start + size)
-        yield Part(number, image_ids[rows], names[rows], start, first_region)
+        yield Part(number, image_ids[rows], names[rows], start, first_region, origin)
         first_region += int(counts[rows].sum())
 
 
@@ -128,26 +151,17 @@ def _with_questions(parts: list[Part], dataset: Dataset) -> Iterator[Part]:
         yield part._replace(questions=questions)
 
 
-def _clear(out: Path, manifest: dict[str, Any]) -> None:
-    EXPORT.write_manifest(out, {**manifest, "complete": False})
-    for receipt in (out / RECEIPTS).glob("*"):
-        for name in read_json(receipt):
-            if out.resolve() not in (out / name).resolve().parents:
-                continue  # The folder may have come from someone else.
-            remove(out / name)
-            with suppress(OSError):  # Its folder goes too, once it is empty. `out` never is.
-                (out / name).parent.rmdir()
-    EXPORT.clear(out)
-    for pattern in (*WRITERS[manifest["settings"]["format"]].patterns, f".*{DRAFT_SUFFIX}"):
-        for path in out.glob(pattern):
-            remove(path)
+def _own_files(out: Path, manifest: dict[str, Any]) -> list[Path]:
+    patterns = (*WRITERS[manifest["settings"]["format"]].patterns, f".*{DRAFT_SUFFIX}")
+    receipted = [out / name for receipt in (out / RECEIPTS).glob("*") for name in read_json(receipt)]
+    return receipted + [path for pattern in patterns for path in out.glob(pattern)]
 
 
 def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, parts: list[Part], scale: Scale) -> int:
     """Write what is missing, and return its count of rows."""
     receipts = out / RECEIPTS
     if isinstance(writer, OneFileWriter):
-        if is_receipted(out, _FINAL):
+        if is_receipted(out, FINAL):
             remove(writer.draft(out))
             return 0
         remove(out / writer.file_name)
@@ -169,6 +183,6 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)
         if not (out / writer.file_name).exists():
             publish(writer.draft(out), out / writer.file_name)
-        write_receipt(out, _FINAL, writer.patterns)
+        write_receipt(out, FINAL, writer.patterns)
         remove(writer.draft(out))
     return rows

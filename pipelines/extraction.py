@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import Paths, as_paths
+from regionfeat.data.files import Paths, as_paths, output_path
 from regionfeat.data.fingerprint import require_same
-from regionfeat.data.folders import STORE
+from regionfeat.data.folders import STORE, staged
+from regionfeat.data.gaps import JOB, STOPPED, StoreJob, with_gaps
 from regionfeat.data.hardware import nvidia_gpus, requested_threads, share_of_cores
 from regionfeat.data.index import fold_journal, folding, forget_failures, journaled
 from regionfeat.data.progress import Progress
@@ -24,7 +25,7 @@ from regionfeat.extract.box_files import find_boxes, require_same_boxes
 from regionfeat.extract.given_boxes import GivenBoxes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
-from regionfeat.extract.sources import ImageFile, Part, find_images
+from regionfeat.extract.sources import ImageFile, Part, find_images, printable
 from regionfeat.pipelines.extract_job import ExtractJob, Unit
 from regionfeat.pipelines.pending import still_to_do
 from regionfeat.pipelines.relating import Edges, replace_edges, require_no_learned_edges
@@ -46,6 +47,7 @@ class ExtractionReport(NamedTuple):
     skipped: int  # not images
     without_boxes: int = 0
     related: int = 0  # stored images whose edges were replaced, given here or not
+    partial: Sequence[str] = ()  # why the store is still not whole, if it is not
 
 
 def extract_images(
@@ -76,11 +78,11 @@ def extract_images(
         workers: how many worker processes; 0 works in this one. By default, one for each GPU.
         scheduler: the address of a Dask scheduler, whose workers are then used.
         beam_options: flags for another of Beam's runners.
-        overwrite: empty the store first.
+        overwrite: replace what the store holds, once an image has been extracted.
         settings: the arguments of `Extractor`.
     """
     require_shard_size(shard_size)
-    box_files = as_paths(boxes or ())
+    out, box_files = output_path(out), as_paths(boxes or ())
     checked, scale = (
         ExtractionSettings(**settings, given_boxes=bool(box_files)),
         Scale(workers, scheduler, beam_options),
@@ -95,34 +97,55 @@ def extract_images(
     recipe = Recipe.from_settings(checked)
     if edges:
         edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
-    given = find_boxes(box_files, [image.id for image in found.images]) if box_files and found.images else {}
+    given = (
+        find_boxes(box_files, {image.id: image.path for image in found.images}) if box_files and found.images else {}
+    )
 
-    out, pending = Path(out), [image for image in found.images if image.id in given] if given else found.images
+    pending = [image for image in found.images if image.id in given] if given else found.images
     total, without_boxes = len(pending), len(found.images) - len(pending)
     with STORE.claim(out) as manifest:
-        if overwrite:
+        replaces, store_job = bool(manifest and overwrite), StoreJob(out)
+        if replaces:
             manifest = None
         elif manifest:
             _require_same_recipe(out, manifest, recipe)
             fold_journal(out)
             forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
-            pending = _left_to_add(Store(out), pending, given, edges)
+            store = Store(out)
+            pending, store_job = (
+                _left_to_add(store, pending, given, edges),
+                StoreJob(out, _settled(store, found.images)),
+            )
+            del store
         with folding(out):
             if pending or not manifest:
                 scale = _default_workers(scale, recipe, len(pending))
-                manifest = _run(pending, given, out, recipe, manifest, shard_size, scale)
+                manifest = _run(pending, given, out, recipe, manifest, shard_size, scale, store_job, replaces)
             attempted, skipped = len(pending), found.skipped
             del found, pending  # A million of them take as much memory as the index.
-            failed = sorted(
-                Failure(image_id, str(error)) for image_id, error in journaled(out, failed_only=True).items()
-            )
+            failed = _failures(out)
         related = replace_edges(out, edges, shard_size) if edges else 0
         parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
-        STORE.write_manifest(out, {**manifest, "parts": parts, "finished": True})
-
+        if share is None and attempted < total:  # It was given all the images, of which the store held some shares.
+            parts = []
+        gaps = list(store_job.end({**manifest, "parts": parts}).values())
     if failed and len(failed) == total:
-        raise RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
-    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related)
+        raise _nothing_extracted(failed)
+    return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related, gaps)
+
+
+def _settled(store: Store, images: list[ImageFile]) -> Iterator[str]:
+    yield from store.entries["id"].to_pylist()
+    yield from (image.id for image in images)
+
+
+def _failures(store: Path) -> list[Failure]:
+    """Those of the job that is under way."""
+    return sorted(Failure(image_id, str(error)) for image_id, error in journaled(store, failed_only=True).items())
+
+
+def _nothing_extracted(failed: list[Failure]) -> RegionfeatError:
+    return RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
 
 
 def _left_to_add(
@@ -138,6 +161,8 @@ def _left_to_add(
 
 
 def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
+    if manifest["weights"] is None:
+        raise RegionfeatError(f"{out} was imported. Extract into another --out, and `merge` the two")
     recorded = {**manifest["fingerprint"], "dtype": manifest["dtype"], "precision": manifest["precision"]}
     precision = manifest["precision"] if recipe.takes_shortcuts else "fp32"
     given = {**recipe.fingerprint(), "dtype": recipe.settings.dtype, "precision": precision}
@@ -169,6 +194,8 @@ def _run(
     manifest: dict[str, Any] | None,
     shard_size: int,
     scale: Scale,
+    store_job: StoreJob,
+    replaces: bool,
 ) -> dict[str, Any]:
     """Returns the store's manifest, which is made here if `manifest` is None."""
     with open_runner(scale, out) as runner, ThreadPoolExecutor(1) as meanwhile:
@@ -182,7 +209,6 @@ def _run(
         if manifest is None:
             assert fingerprint
             job.settle([model.precision for model in models])
-            STORE.clear(out)
             manifest = {
                 "fingerprint": fingerprint.result(),
                 "weights": recipe.weights.source,
@@ -191,15 +217,42 @@ def _run(
                 "feature_width": models[0].feature_width,
                 "labels": recipe.weights.labels._asdict(),
             }
-        STORE.write_manifest(out, {**manifest, "finished": False})
-        fold_journal(out)
-
         workers, devices = len(runner.hosts), ", ".join(sorted({model.device for model in models}))
         many = f", with {workers} workers" if workers > 1 else ""
         _log.info("Extracting %s images on %s in %s%s", f"{len(images):,}", devices, models[0].precision, many)
         if workers > 1 or scale.scheduler:
             shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
-        pieces = (images[start : start + shard_size] for start in range(0, len(images), shard_size))
-        units = (Unit(piece, [given[image.id] for image in piece] if given else []) for piece in pieces)
-        runner.run(job, units, Progress(len(images), "images"))
+
+        def extract(chosen: list[ImageFile]) -> None:
+            pieces = (chosen[start : start + shard_size] for start in range(0, len(chosen), shard_size))
+            units = (Unit(piece, [given[image.id] for image in piece] if given else []) for piece in pieces)
+            runner.run(job, units, Progress(len(images), "images"))
+
+        tried = 0
+        if replaces:
+            with staged(out) as replacement:
+                STORE.write_manifest(replacement, with_gaps(manifest, {JOB: STOPPED}))
+                fold_journal(replacement)
+                job.store = replacement.resolve()
+                tried = _until_one_is_stored(images, extract, replacement)
+                STORE.replace(out, replacement)
+                job.store = out.resolve()
+        store_job.begin(manifest, [image.id for image in images], [printable(image.path) for image in images])
+        if not replaces:  # or the failures so far would leave the journal, from which they are reported
+            fold_journal(out)
+        if tried < len(images):
+            extract(images[tried:])
     return manifest
+
+
+def _until_one_is_stored(images: list[ImageFile], extract: Callable[[list[ImageFile]], None], store: Path) -> int:
+    """Extract ever more of the images, and return how many were tried."""
+    tried = 0
+    while tried < len(images):
+        extract(batch := images[tried : 4 * tried + 1])
+        tried += len(batch)
+        if len(_failures(store)) < tried:
+            return tried
+    if images:
+        raise _nothing_extracted(_failures(store))
+    return 0

@@ -5,22 +5,24 @@ import itertools
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.exchange.formats import FeatureFile, find_feature_files
+from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.exchange.formats import FeatureFile, export_gaps, find_feature_files
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
-from regionfeat.data.files import Paths, as_paths, digest
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.files import Paths, as_paths, digest, output_path
+from regionfeat.data.fingerprint import Fingerprint, features_name, require_same
 from regionfeat.data.folders import STORE
+from regionfeat.data.gaps import StoreJob, store_gaps
 from regionfeat.data.index import Entry, fold_journal, folding, forget_failures
 from regionfeat.data.lookahead import look_ahead
+from regionfeat.data.numbering import require_numbering
 from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_regions
 from regionfeat.data.regions import NO_LABELS, Labels, Regions
@@ -29,10 +31,10 @@ from regionfeat.data.store import Failure, Store
 from regionfeat.data.store_writer import StoreWriter
 from regionfeat.data.verification import lost_images
 from regionfeat.extract.sources import describe_file, printable
-from regionfeat.extract.weights import VISUAL_GENOME, read_labels
+from regionfeat.extract.weights import DETR, VISUAL_GENOME, read_labels
 from regionfeat.graphs.scene import geometric_scene_graph
 
-_VOTERS = 9  # intact rows that settle the features' width, since a row cut at the right place looks narrower
+_SAMPLED_ROWS = 9
 _NAMES_SHOWN = 3
 
 _log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ class ImportReport(NamedTuple):
     already_stored: int
     repeated: int  # the same as an earlier row
     failed: list[Failure]  # each reason names the file and the line
+    partial: Sequence[str] = ()  # why the store is not whole, if it is not
 
 
 def import_features(
@@ -53,6 +56,7 @@ def import_features(
     *,
     source: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    numbers: str | None = None,
     shard_size: int = SHARD_SIZE,
     overwrite: bool = False,
 ) -> ImportReport:
@@ -61,42 +65,66 @@ def import_features(
     Args:
         files: TSV, HDF5, npz, mmf LMDB or Parquet files, or folders of them.
         out: the store, which is made if need be.
-        source: the features' name, and so the store's fingerprint. By default it is made from the files' names.
+        source: the features' name, and so the store's fingerprint. By default it is made from the files.
         labels: a folder with objects_vocab.txt and attributes_vocab.txt. Without names, labels are their numbers.
+        numbers: "coco" or "visual-genome", where ids are bare numbers and the files' names do not say whose.
         shard_size: the most images in one shard.
         overwrite: empty the store first.
     """
     require_shard_size(shard_size)
-    found = list({file.path: file for path in as_paths(files) for file in find_feature_files(path)}.values())
-    origin = _origin(found, source, None if labels is None else read_labels(Path(labels)))
-    shape = _commonest_shape(found)
-    fields = {"fingerprint": {"source": origin.source}, "weights": None, "precision": None, **shape}
-    out = Path(out)
+    require_numbering(numbers)
+    out, given = output_path(out), as_paths(files)
+    found = list({file.path: file for path in given for file in find_feature_files(path)}.values())
+    sample = _first_intact(found)
+    origin = _origin(found, sample, source, None if labels is None else read_labels(Path(labels)))
+    fields = {"fingerprint": origin.fingerprint, "weights": None, "precision": None, **_commonest_shape(sample)}
+    misfits = [_misfit(regions, fields["feature_width"], fields["dtype"], origin.labels) for regions in sample]
+    if all(misfits):
+        raise RegionfeatError(f"nothing could be imported. Image {sample[0].id}: {misfits[0]}")
+    gaps, sources = export_gaps(found, given), [printable(str(file.path)) for file in found]
     with STORE.claim(out) as manifest:
         if manifest and not overwrite:
-            _require_same_features(out, manifest, fields, origin.labels)
+            _require_same_features(Store(out), fields, origin, found, sample)
         else:
+            if manifest and _is_same_import(out, origin.fingerprint, sample):
+                fields["fingerprint"] = manifest["fingerprint"]
             STORE.clear(out)
-            manifest = {**fields, "labels": origin.labels._asdict()}
-        STORE.write_manifest(out, {**manifest, "finished": False})
+            manifest = {**fields, "labels": origin.labels._asdict(), "numbers": origin.numbers}
+        manifest |= {"numbers": numbers} if numbers else {}
+        names = list(map(os.path.basename, sources))
+        (job := StoreJob(out, names)).begin(manifest, names, sources)
         fold_journal(out)
         with folding(out):
-            report = _Import(Store(out), shard_size).run(found)
-        STORE.write_manifest(out, {**manifest, "finished": True})
-    return report
+            report = (importer := _Import(Store(out), shard_size)).run(found)
+        # What an earlier import found wrong at these paths has now been looked at again.
+        roots = [Path(os.path.abspath(path)) for path in given]
+        seen_again = dict.fromkeys(
+            cause for cause in store_gaps(manifest) if any(map(Path(cause).is_relative_to, roots))
+        )
+        return report._replace(partial=list(job.end(manifest, seen_again | gaps | importer.unread).values()))
 
 
-def _origin(files: list[FeatureFile], source: str | None, labels: Labels | None) -> Origin:
-    other = next((file for file in files if file.origin != files[0].origin), None)
+def _origin(files: list[FeatureFile], sample: list[Regions], source: str | None, labels: Labels | None) -> Origin:
+    """That of the exports, or else one made from the files; with what the user has said in its place."""
+    kinds = [file.origin and (features_name(file.origin.fingerprint), file.origin.labels) for file in files]
+    other = next((file for file, kind in zip(files, kinds, strict=True) if kind != kinds[0]), None)
     if other and source is None:
         raise RegionfeatError(
             f"{files[0].path} and {other.path} are not known to be the same kind of features. "
             "Import them apart, or if they are, name the kind with --source"
         )
+    carried = (None if other else files[0].origin) or Origin(_own_fingerprint(files, sample), NO_LABELS)
+    owners = {file.origin and file.origin.numbers for file in files}
+    fingerprint = {"source": source} if source else carried.fingerprint
+    return Origin(fingerprint, labels or carried.labels, carried.numbers if len(owners) == 1 else None)
+
+
+def _own_fingerprint(files: list[FeatureFile], sample: list[Regions]) -> Fingerprint:
+    """Any detector's file may be called features.tsv, so its first values count too."""
     names = sorted({printable(file.name()) for file in files})
     more = f" and {len(names) - _NAMES_SHOWN} more ({digest(names)})" if len(names) > _NAMES_SHOWN else ""
-    carried = (None if other else files[0].origin) or Origin(", ".join(names[:_NAMES_SHOWN]) + more, NO_LABELS)
-    return Origin(source or carried.source, labels or carried.labels)
+    values = digest([checksum_of(regions.features.tobytes()) for regions in sample])
+    return {"source": ", ".join(names[:_NAMES_SHOWN]) + more, "sample": values}
 
 
 def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
@@ -108,27 +136,72 @@ def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
             yield Entry(printable(row.id or place), printable(str(file.path)), size, time), row._replace(place=place)
 
 
-def _commonest_shape(files: list[FeatureFile]) -> dict[str, Any]:
-    intact = (row.outcome.features for _, row in _rows(files) if isinstance(row.outcome, Regions))
-    votes = Counter((features.shape[1], features.dtype.name) for features in itertools.islice(intact, _VOTERS))
-    if not votes:
+def _first_intact(files: list[FeatureFile]) -> list[Regions]:
+    """The same rows, in whatever order the files were given."""
+    rows = _rows(sorted(files, key=lambda file: file.path.name))
+    sample = list(itertools.islice((row.outcome for _, row in rows if isinstance(row.outcome, Regions)), _SAMPLED_ROWS))
+    if not sample:
         first = next((f"{row.place}: {row.outcome}" for _, row in _rows(files)), f"{files[0].path.name} is empty")
         raise RegionfeatError(f"nothing could be imported. {first}")
+    return sample
+
+
+def _commonest_shape(sample: list[Regions]) -> dict[str, Any]:
+    """By vote, since a row that is cut at the right place looks narrower."""
+    votes = Counter((regions.features.shape[1], regions.features.dtype.name) for regions in sample)
     width, dtype = max(votes, key=lambda shape: (votes[shape], shape))
     return {"feature_width": width, "dtype": dtype}
 
 
-def _require_same_features(out: Path, manifest: dict[str, Any], fields: dict[str, Any], labels: Labels) -> None:
+def _require_same_features(
+    store: Store, fields: dict[str, Any], origin: Origin, files: list[FeatureFile], sample: list[Regions]
+) -> None:
+    """The store keeps its own fingerprint, so what is added must be of its kind."""
+    manifest, problem = store.manifest, f"these are not the features of {store.path}"
+    if manifest["weights"]:
+        raise RegionfeatError(f"{store.path} was extracted. Import into another --out, and `merge` the two")
     recorded, given = (
-        {**facts["fingerprint"], "feature width": facts["feature_width"], "dtype": facts["dtype"]}
+        {
+            "source": features_name(facts["fingerprint"]),
+            "feature width": facts["feature_width"],
+            "dtype": facts["dtype"],
+        }
         for facts in (manifest, fields)
     )
-    cure = "Use another --out, or --overwrite"
-    if name := manifest["fingerprint"].get("source"):
-        cure += f"; or if they are of the same kind, pass --source {name!r}"
-    require_same(recorded, given, f"these are not the features of {out}", cure)
-    if labels != NO_LABELS and digest(labels._asdict()) != digest(manifest["labels"]):
-        raise RegionfeatError(f"{out} was imported with other label names, or none; use --overwrite")
+    cure = f"Use another --out, or --overwrite; or if they are of the same kind, pass --source {recorded['source']!r}"
+    require_same(recorded, given, problem, cure)
+    only_named_alike = "sample" in origin.fingerprint and origin.fingerprint != manifest["fingerprint"]
+    if only_named_alike and not _continues(store, files, sample):
+        raise RegionfeatError(f"{problem}: the files have the same name as its own, and other values. {cure}")
+    if origin.labels != NO_LABELS and digest(origin.labels._asdict()) != digest(manifest["labels"]):
+        raise RegionfeatError(f"{store.path} was imported with other label names, or none; use --overwrite")
+    if len({origin.numbers, manifest.get("numbers")} - {None}) > 1:
+        raise RegionfeatError(f"{store.path} has {manifest['numbers']}'s numbers, and these are {origin.numbers}'s")
+
+
+def _continues(store: Store, files: list[FeatureFile], sample: list[Regions]) -> bool:
+    """Whether the files are the store's own, as they were or mended, or are more from the same folder."""
+    if not store or _holds_any(store, sample):
+        return True
+    sources, paths = set(store.index["source"].unique().to_pylist()), {printable(str(file.path)) for file in files}
+    stored = sum(regions.id in store for regions in sample)
+    if stored > 1 or (not stored and paths <= sources):  # Every value has changed, as under another detector.
+        return False
+    return not set(map(os.path.dirname, paths)).isdisjoint(map(os.path.dirname, sources))
+
+
+def _holds_any(store: Store, sample: list[Regions]) -> bool:
+    stored = (regions for regions in sample if regions.id in store)
+    return any(checksum_of(encode_regions(regions)) == store.checksums(regions.id)[0] for regions in stored)
+
+
+def _is_same_import(out: Path, fingerprint: Fingerprint, sample: list[Regions]) -> bool:
+    """Whether --overwrite is reading the store's own files again, so that its datasets and runs still apply."""
+    with suppress(DamagedError):
+        old = Store(out)
+        same_name = "sample" in fingerprint and features_name(old.manifest["fingerprint"]) == fingerprint["source"]
+        return same_name and _holds_any(old, sample)
+    return False
 
 
 class _Import:
@@ -139,6 +212,7 @@ class _Import:
         self._lost = lost_images(store)
         self._checksums: dict[str, int] = {}  # of the images met in this run
         self._counts: Counter[str] = Counter()
+        self.unread: dict[str, str] = {}  # why a file could not be read to its end, by its path
 
     def run(self, files: list[FeatureFile]) -> ImportReport:
         failures: list[tuple[Entry, str]] = []
@@ -148,6 +222,8 @@ class _Import:
                 for done, ((entry, row), problem) in enumerate(taken):
                     if problem.result():
                         failures.append((entry, f"{row.place}: {problem.result()}"))
+                    if row.id is None and row.place == os.path.basename(entry.source):
+                        self.unread[entry.source] = f"{row.place} could not be read to its end"
                     progress.update(done)
         self._record(failures, files)
         if self._counts["guessed"]:
@@ -207,13 +283,20 @@ def _fitted(regions: Regions | str, store: Store) -> Regions | str:
     """The regions with a scene graph if they have labels, or else why they cannot go in this store."""
     if isinstance(regions, str):
         return regions
-    width, dtype = regions.features.shape[1], regions.features.dtype.name
-    if (width, dtype) != (store.feature_width, store.manifest["dtype"]):
-        return f"its features are {width} wide in {dtype}, not {store.feature_width} in {store.manifest['dtype']}"
-    for ids, names in zip((regions.object_ids, regions.attribute_ids), store.labels, strict=True):
-        if ids is not None and names and ids.max() >= len(names):
-            return f"it has the label {ids.max()}, but there are only {len(names):,} names"
+    if problem := _misfit(regions, store.feature_width, store.manifest["dtype"], store.labels):
+        return problem
     if regions.object_ids is None or regions.scene_graph:
         return regions
     named = dataclasses.replace(regions, labels=store.labels)
-    return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, VISUAL_GENOME.graph_confidence))
+    family = DETR if store.manifest["fingerprint"].get("detector") == DETR.name else VISUAL_GENOME
+    return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, family.graph_confidence))
+
+
+def _misfit(regions: Regions, width: int, dtype: str, labels: Labels) -> str | None:
+    features = regions.features
+    if (features.shape[1], features.dtype.name) != (width, dtype):
+        return f"its features are {features.shape[1]} wide in {features.dtype.name}, not {width} in {dtype}"
+    for ids, names in zip((regions.object_ids, regions.attribute_ids), labels, strict=True):
+        if ids is not None and names and ids.max() >= len(names):
+            return f"it has the label {ids.max()}, but there are only {len(names):,} names"
+    return None

@@ -82,7 +82,7 @@ class Scratch:
             path.touch()
 
     def plan(self, units: Iterable[object]) -> list[Ticket]:
-        with self._plan.open("wb") as file:
+        with self._plan.open("ab") as file:  # A ticket's start names its diary, so a second plan follows the first.
             return [Ticket(file.tell(), file.write(data), _hash(data)) for data in map(pickle.dumps, units)]
 
     def is_running(self) -> bool:

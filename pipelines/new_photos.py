@@ -1,5 +1,6 @@
 """Extracting new photos as a run's training images were."""
 
+import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from regionfeat.pipelines.extractor import Extractor
     from regionfeat.train.run import Run
 
+_log = logging.getLogger(__name__)
+
 
 def extractor_of(
     run: "Run",
@@ -23,6 +26,8 @@ def extractor_of(
 ) -> "Extractor":
     from regionfeat.pipelines.extractor import Extractor
 
+    for gap in run.gaps():
+        _log.warning("Partial: %s", gap)
     fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
     if extraction["weights"] is None:
         raise RegionfeatError(
@@ -50,7 +55,9 @@ def extractor_of(
     except WeightsUnavailableError as error:
         if weights:
             raise
-        raise WeightsUnavailableError(f"{run.path} needs {settings.weights}, which cannot be had. {cure}") from error
+        raise WeightsUnavailableError(
+            f"{run.path} needs {settings.weights}, which cannot be had: {error}. {cure}"
+        ) from error
     require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
     return Extractor.from_recipe(recipe, extraction["precision"], edges)
 

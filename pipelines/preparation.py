@@ -1,5 +1,6 @@
 """The driver's side of `prepare`: reads annotations, finds their images, plans the parts and runs the job."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -9,20 +10,32 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.questions import UNITS, Question
-from regionfeat.data.dataset import EXAMPLE_SCHEMA, EXAMPLES, IMAGES, Dataset, WordVectors, part_path, write_vectors
+from regionfeat.data.answers import NORMALISERS, Match
+from regionfeat.data.dataset import (
+    EXAMPLE_SCHEMA,
+    EXAMPLES,
+    IMAGES,
+    Dataset,
+    WordVectors,
+    match_of,
+    part_path,
+    tokeniser_of,
+    write_vectors,
+)
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import Paths, as_paths, digest, file_digest
+from regionfeat.data.files import Paths, as_paths, digest, file_digest, output_path
 from regionfeat.data.fingerprint import require_same
-from regionfeat.data.folders import DATASET
+from regionfeat.data.folders import DATASET, kind_name, staged
+from regionfeat.data.gaps import partial_fact
 from regionfeat.data.graph_origins import graph_origins, require_unmixed
+from regionfeat.data.numbering import finder_in, require_numbering
 from regionfeat.data.progress import Progress
 from regionfeat.data.records import encode_scene_graph
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
-from regionfeat.data.tables import among, table_of
-from regionfeat.data.text import caption_tokens, tokenise
+from regionfeat.data.tables import among, is_intact, table_of
+from regionfeat.data.text import TOKENISER, caption_tokens, tokenise
 from regionfeat.graphs import settings
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
@@ -45,6 +58,7 @@ class PreparationReport(NamedTuple):
     without_image: list[str]  # ids of the examples left out because their image is not in the store
     excluded: int  # examples
     unit: str  # what the examples are: "questions" or "captions"
+    partial: Sequence[str] = ()  # why the store was not whole, if it was not
 
 
 def prepare_dataset(
@@ -61,6 +75,9 @@ def prepare_dataset(
     scene_graphs: Paths = (),
     images: str = "",
     exclude: Paths = (),
+    match: str | None = None,
+    numbers: str | None = None,
+    partial: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     beam_options: Sequence[str] = (),
@@ -81,6 +98,9 @@ def prepare_dataset(
         scene_graphs: GQA's or Visual Genome's files, to use in place of the store's graphs.
         images: look only among the image ids that start with this.
         exclude: datasets whose photos are to be left out.
+        match: when two answers are one: "exact" or "vqa". By default a table's match exactly, and others as VQA's.
+        numbers: "coco" or "visual-genome", where the store's ids are bare numbers and nothing says whose.
+        partial: take a store that is not finished. The dataset then says so.
         workers: how many worker processes. By default the work is done in this one.
         scheduler: the address of a Dask scheduler, whose workers are then used.
         beam_options: flags for another of Beam's runners.
@@ -88,9 +108,14 @@ def prepare_dataset(
     """
     if not (1 <= walks <= settings.MOST_WALKS and 1 <= walk_length <= settings.LONGEST_WALK):
         raise SettingError(f"walks must be 1 to {settings.MOST_WALKS}, and their length 1 to {settings.LONGEST_WALK}")
-    scale, opened, out = Scale(workers, scheduler, beam_options), Store(store), Path(out)
+    if match not in (None, *NORMALISERS):
+        raise SettingError(f"match must be {' or '.join(NORMALISERS)}, not {match!r}")
+    require_numbering(numbers)
+    scale, opened, out = Scale(workers, scheduler, beam_options), Store(store), output_path(out)
+    opened.require_finished(partial)
     source = read_annotations(as_paths(annotations), split, format)
-    finder = ImageFinder(opened, images)
+    rule, tokeniser = _rules(None if overwrite else out, source.format, match)
+    finder = finder_in(opened, images, numbers)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
     graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
@@ -99,17 +124,21 @@ def prepare_dataset(
     if captioning:
         report_captions(questions)
     else:
-        report_answers(questions, source.format)
-    examples = _examples_table(questions, caption_tokens if captioning else tokenise)
+        report_answers(questions, source.format, rule)
+    words_of = functools.partial(caption_tokens if captioning else tokenise, version=tokeniser)
+    examples = _examples_table(questions, words_of)
     parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
 
     model = None if parser.lower() == settings.NO_PARSER else parser
     job = PrepareJob(out.resolve(), opened.path, model, walks, walk_length)
     tools = job.model()
     names = _node_names(opened, image_ids, graphs, origin["scene_graphs"])
-    word_vectors, vectors_name = _word_vectors(_words(examples, names), vectors, tools.parser)
-    manifest = {
+    word_vectors, vectors_name = _word_vectors(_words(examples, names, tokeniser), vectors, tools.parser)
+    gaps = [f"{opened.path.name} was not finished: {reason}" for reason in opened.gaps.values()]
+    manifest: dict[str, Any] = {
         "task": source.task,
+        **({} if captioning else {"match": rule}),
+        **partial_fact(gaps),
         "store": os.path.relpath(opened.path, out.resolve()),
         "fingerprint": opened.manifest["fingerprint"],
         "annotations": {
@@ -122,6 +151,7 @@ def prepare_dataset(
         },
         "records": digest([opened.checksums(image_id) for image_id in image_ids]),
         "preparation": {
+            "tokeniser": tokeniser,
             "parser": tools.parser.name if tools.parser else None,
             "vectors": vectors_name,
             "walks": walks,
@@ -132,13 +162,27 @@ def prepare_dataset(
         "parts": {table: sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES)},
     }
     with DATASET.claim(out) as existing:
-        if existing and not overwrite:
-            problem, cure = f"{out} was prepared otherwise", "Use another --out, or --overwrite"
-            require_same(_identity(existing), _identity(manifest), problem, cure)
+        if existing and overwrite:
+            with staged(out) as replacement:
+                job.dataset = replacement.resolve()
+                _write(replacement, manifest, job, parts, word_vectors, scale)
+                DATASET.replace(out, replacement)
         else:
-            DATASET.clear(out)
-        _write(out, manifest, job, parts, word_vectors, scale)
-    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit)
+            if existing:
+                problem, cure = f"{out} was prepared otherwise", "Use another --out, or --overwrite"
+                require_same(_identity(existing), _identity(manifest), problem, cure)
+                if existing["version"] == 1:  # Its runs know it by the digest of its manifest.
+                    manifest = existing | {"store": manifest["store"]} | partial_fact(gaps)
+            _write(out, manifest, job, parts, word_vectors, scale)
+    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit, gaps)
+
+
+def _rules(resumed: Path | None, format: str, match: Any) -> tuple[Match, int]:
+    """How answers match, and the tokeniser's version. A dataset that is already there keeps its own."""
+    if resumed and kind_name(resumed) == DATASET.name:
+        manifest = DATASET.read_manifest(resumed)
+        return match or match_of(manifest), tokeniser_of(manifest)
+    return match or ("exact" if format == "table" else "vqa"), TOKENISER
 
 
 def _examples_table(questions: list[Question], words_of: Callable[[str], list[str]]) -> pa.Table:
@@ -182,9 +226,9 @@ def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGr
     return names
 
 
-def _words(examples: pa.Table, names: set[str]) -> set[str]:
+def _words(examples: pa.Table, names: set[str], tokeniser: int) -> set[str]:
     in_questions = (word for sentence in examples["sentence"].unique().to_pylist() for word in sentence.split())
-    return {*in_questions, *(word for name in names for word in tokenise(name))}
+    return {*in_questions, *(word for name in names for word in tokenise(name, tokeniser))}
 
 
 def _word_vectors(
@@ -205,13 +249,14 @@ def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
     """What must be unchanged for the parts already written to be kept."""
     counts = {f"the count of {table}": rows for table, rows in manifest["rows"].items()}
     inputs = {"the annotations' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
-    return {**manifest["fingerprint"], **manifest["preparation"], **counts, **inputs}
+    rules = {"match": match_of(manifest), "tokeniser": tokeniser_of(manifest)}
+    return {**manifest["fingerprint"], **manifest["preparation"], **rules, **counts, **inputs}
 
 
 def _write(
     out: Path, manifest: dict[str, Any], job: PrepareJob, parts: list[Part], vectors: WordVectors | None, scale: Scale
 ) -> None:
-    pending = [part for part in parts if not part_path(out, part.table, part.number).exists()]
+    pending = [part for part in parts if not is_intact(part_path(out, part.table, part.number))]
     if pending:
         DATASET.write_manifest(out, {**manifest, "complete": False})
         for table in (EXAMPLES, IMAGES):

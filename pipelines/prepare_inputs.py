@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.annotations.formats import Annotations
-from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.image_ids import ImageFinder, Reference
 from regionfeat.data.annotations.questions import Question
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
-from regionfeat.data.answers import normalise_answer
+from regionfeat.data.annotations.visual_genome import coco_numbers
+from regionfeat.data.answers import Match, normalise_answer
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.overlap import NEEDS_IMAGE_DATA, known_names, may_hide_shared, photo_names
+from regionfeat.data.numbering import store_numbering
+from regionfeat.data.overlap import NEEDS_IMAGE_DATA, known_names, masked, may_hide_shared, photo_names
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store import Store
 
@@ -29,20 +31,21 @@ class Joined(NamedTuple):
 
 def join(source: Annotations, store: Store, finder: ImageFinder, exclude: Sequence[Dataset]) -> Joined:
     """Keep the questions whose image is in the store, and in none of the `exclude` datasets."""
-    found: dict[str, str | None] = {}
+    asked = {question.image: question for question in source.questions}
+    coco_ids = source.coco_of_genome
+    references = (Reference(name, question.naming, coco_ids.get(name)) for name, question in asked.items())
+    found = finder.find_all(references, may_be_cocos=source.format == "visual-genome")
     names: dict[str, set[str]] = defaultdict(set)
-    for question in source.questions:
-        if question.image not in found:
-            image_id = found[question.image] = finder.find(question.image, question.naming)
-            if image_id:
-                names[image_id] |= photo_names(question, image_id, store, source.coco_of_genome)
+    for name, question in asked.items():
+        if image_id := found[name]:
+            names[image_id] |= photo_names(question, image_id, store, coco_ids)
     lost = [question.id for question in source.questions if found[question.image] is None]
     _report_absent([reference for reference, image_id in found.items() if not image_id], len(lost), source, store)
 
     banned = known_names(exclude)
     if banned and not source.coco_of_genome and may_hide_shared(set().union(*names.values()), banned):
         raise RegionfeatError(f"--exclude cannot tell which photos COCO and Visual Genome share; {NEEDS_IMAGE_DATA}")
-    known_as = {image_id: sorted(names[image_id]) for image_id in sorted(names) if banned.isdisjoint(names[image_id])}
+    known_as = {i: sorted(names[i]) for i in sorted(names) if banned.isdisjoint(map(masked, names[i]))}
     if not known_as:
         raise RegionfeatError("--exclude leaves no image")
     kept = [
@@ -56,7 +59,9 @@ def join(source: Annotations, store: Store, finder: ImageFinder, exclude: Sequen
 def annotated_graphs(paths: Sequence[Path], finder: ImageFinder, joined: Joined) -> dict[str, SceneGraph]:
     """A graph for each image. One that the files lack gets an empty graph, so that sources are never mixed."""
     graphs = read_scene_graphs(paths)
-    by_image = {finder.find(reference, "visual-genome"): graph for reference, graph in graphs.items()}
+    coco_ids = coco_numbers(paths)
+    found = finder.find_all(Reference(name, "visual-genome", coco_ids.get(name)) for name in graphs)
+    by_image = {found[name]: graph for name, graph in graphs.items()}
     absent = [image_id for image_id in joined.known_as if image_id not in by_image]
     if len(absent) == len(joined.known_as):
         raise RegionfeatError(f"{paths[0]} has a scene graph for none of the annotations' images, such as {absent[0]}")
@@ -72,12 +77,12 @@ def report_captions(captions: list[Question]) -> None:
         _log.warning("These images have no captions, so this dataset serves only for `evaluate --predictions`")
 
 
-def report_answers(questions: list[Question], format: str) -> None:
+def report_answers(questions: list[Question], format: str, match: Match) -> None:
     """Say what would otherwise surprise the user only at training or scoring."""
     if unanswered := [question.id for question in questions if not question.answers]:
         counts = f"{len(unanswered):,} of {len(questions):,} questions have no answer ({_some(unanswered)})"
         _log.warning("%s, so this dataset serves only for `evaluate --predictions`", counts)
-    if format == "table":  # The normaliser drops what in a user's own answers may be the whole point.
+    if format == "table" and match == "vqa":  # It drops what in a user's own answers may be the whole point.
         spellings: dict[str, dict[object, str]] = defaultdict(dict)
         for answer in sorted({answer for question in questions for answer in question.answers}):
             normal = normalise_answer(answer)
@@ -89,9 +94,15 @@ def report_answers(questions: list[Question], format: str) -> None:
 
 def _report_absent(references: list[str], lost: int, source: Annotations, store: Store) -> None:
     if lost == len(source.questions):
+        example, cure = next(iter(store)), "Extract this split's images into it"
+        owner = store_numbering(store)
+        if owner == "coco" and source.questions[0].naming == "visual-genome" and not source.coco_of_genome:
+            cure = "They are COCO's photos, which Visual Genome's image_data.json finds: put it beside the annotations"
+        elif owner and example.isdecimal():
+            example += f" and are {owner}'s numbers"
         raise RegionfeatError(
             f"none of the {source.unit}' images ({_some(references)}) is in {store.path}, whose ids look like "
-            f"{next(iter(store))}. Extract this split's images into it"
+            f"{example}. {cure}"
         )
     if lost:
         counts = f"{lost:,} of {len(source.questions):,} {source.unit}, whose {len(references):,} images"

@@ -2,8 +2,9 @@
 
 import json
 import logging
+import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +16,7 @@ FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 WITHIN_A_COMMAND = object()
 
 _MOST_LISTED = 10
+_OUT_OF_MEMORY = re.compile("can't allocate memory|CUDA out of memory")  # as torch says it
 
 
 class Commands(click.Group):
@@ -35,9 +37,16 @@ class Commands(click.Group):
         except (RegionfeatError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(WRONG_CALL if isinstance(error, SettingError) else FAILED)
+        except (MemoryError, RuntimeError) as error:
+            if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+                raise
+            click.echo("Error: there is not memory enough; try a smaller batch, network or input", err=True)
+            ctx.exit(FAILED)
         except KeyboardInterrupt as stop:
             click.echo(
-                "\nStopped. Finished work is kept: run the same command, with no --overwrite, to resume.", err=True
+                "\nStopped. Finished work is kept: run the same command, with no --overwrite, to resume. "
+                "If --overwrite had replaced nothing yet, the old result is as it was; pass it again.",
+                err=True,
             )
             ctx.exit(TERMINATED if signal.SIGTERM in stop.args else INTERRUPTED)
         finally:
@@ -59,6 +68,11 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 def show(facts: dict[str, Any], as_json: bool) -> None:
     click.echo(json.dumps(facts) if as_json else "\n".join(_lines(facts, "")))
+
+
+def show_partial(reasons: Sequence[str]) -> None:
+    for reason in reasons:
+        click.echo(f"Partial: {reason}", err=True)
 
 
 def shortened(lines: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Tiny valid records, stores and annotation files."""
 
+import base64
 import csv
 import dataclasses
 import json
@@ -122,3 +123,26 @@ def write_captions(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("image", "caption"), *rows])
     return path
+
+
+def write_tsv(path, ids, seed=0, width=8):
+    """Features in bottom-up-attention's six columns."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        for number, image_id in enumerate(ids):
+            regions = make_regions(image_id, [seed, number], count=3, width=width, dtype=np.float32)
+            arrays = (base64.b64encode(array).decode() for array in (regions.boxes, regions.features))
+            print(image_id, 640, 480, 3, *arrays, sep="\t", file=file)
+    return path
+
+
+def write_table(path, rows):
+    """`rows` are (image id, question, answer)."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "question", "answer"), *rows])
+    return path
+
+
+def files_in(folder):
+    """The bytes of each, by its path below the folder."""
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

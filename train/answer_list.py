@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from regionfeat.data.answers import normalise_answer, trim_answer
+from regionfeat.data.answers import NORMALISERS, Match, trim_answer
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json, read_text
 from regionfeat.data.folders import DATASET, RUN, kind_name
-from regionfeat.data.run import VOCABULARY
+from regionfeat.data.run import read_vocabulary
 
 
 def leading_datasets(datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -19,7 +19,7 @@ def leading_datasets(datasets: Sequence[Dataset]) -> list[Dataset]:
     return [first, *(dataset for dataset, vqa in zip(others, is_vqa[1:], strict=True) if vqa and is_vqa[0])]
 
 
-def commonest_answers(datasets: Sequence[Dataset], most: int) -> list[str]:
+def commonest_answers(datasets: Sequence[Dataset], most: int, match: Match) -> list[str]:
     """By their count as a question's main answer. Each is spelt as it most often was."""
     counts = Counter(
         answer
@@ -30,16 +30,16 @@ def commonest_answers(datasets: Sequence[Dataset], most: int) -> list[str]:
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
     totals: Counter[str] = Counter()
     for answer in ranked:
-        totals[normalise_answer(answer)] += counts[answer]
-    spellings = _spellings(ranked)
+        totals[NORMALISERS[match](answer)] += counts[answer]
+    spellings = _spellings(ranked, match)
     return [spellings[key] for key, _ in totals.most_common(most)]
 
 
-def given_answers(paths: Sequence[Path], most: int) -> list[str]:
+def given_answers(paths: Sequence[Path], most: int, match: Match) -> list[str]:
     """The answers of runs and of list files, and then the commonest of any datasets."""
     datasets = [Dataset(path) for path in paths if kind_name(path) == DATASET.name]
     listed = [answer for path in paths if kind_name(path) != DATASET.name for answer in _read(path)]
-    answers = list(_spellings(listed + commonest_answers(datasets, most)).values())
+    answers = list(_spellings(listed + commonest_answers(datasets, most, match), match).values())
     if not answers:
         raise RegionfeatError(f"{paths[0]} holds no answers")
     return answers
@@ -47,8 +47,7 @@ def given_answers(paths: Sequence[Path], most: int) -> list[str]:
 
 def _read(path: Path) -> list[str]:
     if path.is_dir():
-        RUN.read_manifest(path)
-        path = path / VOCABULARY
+        return read_vocabulary(path, RUN.read_manifest(path))["answers"]
     if path.suffix.lower() != ".json":
         return [line for line in read_text(path).split("\n") if line.strip()]
     document = read_json(path)
@@ -58,9 +57,9 @@ def _read(path: Path) -> list[str]:
     return list(map(str, answers))
 
 
-def _spellings(answers: Iterable[str]) -> dict[str, str]:
+def _spellings(answers: Iterable[str], match: Match) -> dict[str, str]:
     """The first spelling of each answer, by its normal form."""
     spellings: dict[str, str] = {}
     for answer in answers:
-        spellings.setdefault(normalise_answer(answer), trim_answer(answer))
+        spellings.setdefault(NORMALISERS[match](answer), trim_answer(answer))
     return spellings

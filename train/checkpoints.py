@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from regionfeat.data.checksums import BLANK_CHECKSUM, write_with_checksum
 from regionfeat.data.errors import DamagedError
-from regionfeat.data.files import replacing
+from regionfeat.data.folders import RUN
+from regionfeat.data.run import read_checkpoint, safetensors_header
 
 _OPTIMIZER = "optimizer/"
 
@@ -24,26 +26,24 @@ def save_checkpoint(
             tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
     # Copies, because cuDNN keeps a recurrent layer's weights as views of one buffer, which safetensors refuses.
     tensors = {name: tensor.to("cpu", copy=tensor.is_cuda).contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as temporary:
-        temporary.write_bytes(save(tensors, {"notes": json.dumps(notes)}))
+    write_with_checksum(path, save(tensors, {"notes": json.dumps(notes), "checksum": BLANK_CHECKSUM}))
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> dict[str, Any]:
     """Fill the model and optimiser, and return the notes saved with them."""
     weights: dict[str, Tensor] = {}
     state: dict[int, dict[str, Tensor]] = {}
+    content = read_checkpoint(path, RUN.read_manifest(path.parent))
     try:
-        with safe_open(path, "pt") as file:
-            notes = json.loads(file.metadata()["notes"])
-            for key in file.keys():  # noqa: SIM118
-                if key.startswith(_OPTIMIZER):
-                    _, number, name = key.split("/")
-                    state.setdefault(int(number), {})[name] = file.get_tensor(key).clone()
-                else:
-                    weights[key] = file.get_tensor(key)
+        for key, tensor in load(content).items():
+            if key.startswith(_OPTIMIZER):
+                _, number, name = key.split("/")
+                state.setdefault(int(number), {})[name] = tensor
+            else:
+                weights[key] = tensor
         model.load_state_dict(weights)
     except (SafetensorError, RuntimeError) as error:
         raise DamagedError(path, f"is damaged ({str(error).splitlines()[0]})", "restore it, or train again") from error
     if optimizer:
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    return notes
+    return json.loads(safetensors_header(content)[0]["__metadata__"]["notes"])

@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import Paths, as_paths, replacing
+from regionfeat.data.files import Paths, as_paths, output_path, replacing
+from regionfeat.data.gaps import partial_fact
 from regionfeat.data.run import has_finished, read_metrics
 from regionfeat.train.captioning.evaluation import caption_scores
 from regionfeat.train.devices import training_device
+from regionfeat.train.examples import Rows
 from regionfeat.train.prediction import Voter, predict
+from regionfeat.train.review import trained_on_examples, with_unseen
 from regionfeat.train.run import Run
 from regionfeat.train.scores import answer_scores, mean_by, percent
 from regionfeat.train.wups import THRESHOLDS, Wups
@@ -37,6 +41,8 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """Score the best checkpoint. Returns `examples`, and `accuracy` (0-100) or a captioner's scores (x100).
 
+    `trained_on` counts the examples whose photo a run was trained on. If there are any, `unseen` scores the rest.
+
     Args:
         runs: one, or several to ensemble.
         dataset: the questions. One without answers needs `predictions`, and has no scores.
@@ -52,7 +58,8 @@ def evaluate_run(
         raise RegionfeatError(
             f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's"
         )
-    if predictions is not None and os.path.exists(predictions) and not overwrite:
+    file = None if predictions is None else output_path(predictions)
+    if file and file.exists() and not overwrite:
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
     if (wups, beam is not None)[questions.task == "answering"]:
         raise SettingError(
@@ -63,29 +70,42 @@ def evaluate_run(
     for run in members:
         if not has_finished(epochs := read_metrics(run.path)):
             _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, len(epochs))
-    file = None if predictions is None else Path(predictions)
+    gaps = [gap for run in members for gap in run.gaps()]
+    gaps += [f"{questions.path.resolve().name}: {reason}" for reason in questions.gaps]
     if questions.task == "captioning":
         facts = caption_scores(members, questions, file, beam, java)
     else:
-        voters = [Voter(run.model, run.examples(questions), run.vocabulary.answers) for run in members]
+        voters = [Voter(run.model, run.examples(questions), run.vocabulary) for run in members]
         answers = predict(voters, place, questions.format)
         if file:
             _write_predictions(file, questions, answers)
-        facts = _scores(questions, answers, closeness) if questions.has_answers() else {"examples": len(answers)}
+        facts = _answer_facts(members, questions, answers, closeness)
     if left_out := questions.manifest["annotations"]["without_image"]:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest["head"] for run in members)
     facts["blind"] = all(run.settings.blind for run in members)
     if any(run.settings.uses_graphs and not run.settings.blind for run in members):
         facts["scene_graphs"] = questions.manifest["preparation"]["scene_graphs"]
-    return facts
+    return facts | partial_fact(gaps)
 
 
-def _scores(dataset: Dataset, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
-    table, (rows,) = dataset.examples(["answers", "answer_type", "question_type"]), np.nonzero(dataset.scored())
-    table, answers = table.take(rows), [answers[row] for row in rows.tolist()]
-    scores = answer_scores(answers, table["answers"], dataset.format)
-    facts: dict[str, Any] = {"examples": len(rows), "accuracy": percent(scores)}
+def _answer_facts(runs: Sequence[Run], dataset: Dataset, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    seen = trained_on_examples(runs, dataset)
+    if not dataset.has_answers():
+        return with_unseen(seen, len(answers), lambda rows: {"examples": len(rows)})
+    table, (scored,) = dataset.examples(["answers", "answer_type", "question_type"]), np.nonzero(dataset.scored())
+
+    def score(rows: Rows) -> dict[str, Any]:
+        return _scores(dataset, table.take(scored[rows]), [answers[row] for row in scored[rows].tolist()], wups)
+
+    return with_unseen(None if seen is None else seen[scored], len(scored), score) | {"match": dataset.match}
+
+
+def _scores(dataset: Dataset, table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    scores = answer_scores(answers, table["answers"], dataset.format, dataset.match)
+    facts: dict[str, Any] = {"examples": len(table), "accuracy": percent(scores)}
+    if dataset.format == "table" and dataset.match == "vqa":  # which takes B+ for B-
+        facts["exact_accuracy"] = percent(answer_scores(answers, table["answers"], dataset.format, "exact"))
     for threshold in THRESHOLDS if wups else ():
         pairs = zip(answers, table["answers"].to_pylist(), strict=True)
         facts[f"wups_{threshold}"] = percent([wups(answer, true, threshold) for answer, true in pairs if wups])
@@ -99,7 +119,7 @@ def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> 
         records = [{"questionId": key, "prediction": answer} for key, answer in pairs]
     else:  # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
         records = [
-            {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]*", key) else key, "answer": answer}
+            {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]{0,99}", key) else key, "answer": answer}
             for key, answer in pairs
         ]
     path.parent.mkdir(parents=True, exist_ok=True)

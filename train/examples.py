@@ -13,13 +13,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset import Dataset
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.lookahead import look_ahead
+from regionfeat.data.text import caption_tokens, tokenise
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.collate import pad
 from regionfeat.train.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.image_source import ImageSource
-from regionfeat.train.scores import credit
 from regionfeat.train.settings import Settings
+from regionfeat.train.targets import Targets
 from regionfeat.train.vocabulary import Vocabulary
 
 Rows = NDArray[np.int64]
@@ -32,16 +34,40 @@ _MOST_TOGETHER = 8
 _BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
 
 
-def read_examples(datasets: Sequence[Dataset], settings: Settings) -> pa.Table:
-    """One table of all their questions. `image_row` counts through their `images` tables, one after another."""
+def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: int | None = None) -> pa.Table:
+    """One table of all their questions. `image_row` counts through their `images` tables, one after another.
+
+    Words are those of one version of the `tokeniser`, by default the first dataset's.
+    """
     columns = ["image", "words", "answers", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
-    tables, offset = [], 0
+    tables, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
     for dataset in datasets:
         table, images = dataset.examples(columns), dataset.images(["image"])["image"].combine_chunks()
+        if dataset.tokeniser != tokeniser:
+            words = _tokenised_again(dataset, tokeniser)
+            if not settings.uses_graphs:
+                table = table.set_column(columns.index("words"), "words", words)
+            elif any(map(_has_other_letters, table["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
+                raise RegionfeatError(
+                    f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
+                    "Prepare every dataset again with --overwrite, and train on those"
+                )
         rows = pc.index_in(table["image"], images).to_numpy().astype(np.int64) + offset
         tables.append(table.drop_columns("image").append_column("image_row", pa.array(rows)))
         offset += len(images)
     return pa.concat_tables(tables)
+
+
+def _has_other_letters(first: list[str], second: list[str]) -> bool:
+    """A symbol that only one of them keeps does no harm."""
+    return any(character.isalpha() for word in set(first) ^ set(second) for character in word)
+
+
+def _tokenised_again(dataset: Dataset, tokeniser: int) -> pa.ChunkedArray:
+    words_of = caption_tokens if dataset.task == "captioning" else tokenise
+    texts = dataset.examples(["text"])["text"].combine_chunks().dictionary_encode()
+    distinct = [words_of(text, tokeniser) for text in texts.dictionary.to_pylist()]
+    return pa.chunked_array([distinct], pa.list_(pa.string())).take(texts.indices)
 
 
 class Examples:
@@ -53,9 +79,7 @@ class Examples:
         self._settings = settings
         self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
         self._words = vocabulary.encode_words(table["words"], settings.most_words)
-        self._answers = vocabulary.encode_answers(table["answers"])
-        self._answer_count = len(vocabulary.answers)
-        self._reference_counts = pc.list_value_length(table["answers"]).to_numpy()
+        self._references, self._vocabulary = table["answers"], vocabulary
         self._image_of = table["image_row"].to_numpy()
         self._images = [
             (dataset.store, image_id)
@@ -88,31 +112,11 @@ class Examples:
 
     def targets(self, rows: Rows, device: torch.device) -> Tensor:
         """The credit that each answer would earn: (B, answers)."""
-        numbers, _, credits = (torch.from_numpy(array).to(device) for array in self._labels(rows))
-        targets = torch.zeros(len(rows), self._answer_count + 1, device=device)  # column 0 takes the -1s
-        return targets.scatter_(1, numbers.long() + 1, credits)[:, 1:]
+        return self.credits.dense(rows, device)
 
     @cached_property
-    def best_credit(self) -> NDArray[np.float32]:
-        """For each question, the most that any answer in the vocabulary earns."""
-        labels = map(self._labels, self._in_pieces())
-        return np.concatenate([(credits * (numbers >= 0)).max(axis=1) for numbers, _, credits in labels])
-
-    def mean_targets(self) -> Tensor:
-        """Each answer's mean credit over all questions: (answers,)."""
-        totals = np.zeros(self._answer_count + 1)
-        for numbers, matches, credits in map(self._labels, self._in_pieces()):
-            totals += np.bincount(numbers.ravel() + 1, (credits / matches).ravel(), len(totals))
-        return torch.from_numpy(totals[1:] / len(self)).float()
-
-    def _in_pieces(self) -> list[Rows]:
-        return _split(np.arange(len(self)), 10_000)
-
-    def _labels(self, rows: Rows) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float32]]:
-        """Each reference's answer number, how many references share it, and its credit. All (B, references)."""
-        numbers = self._answers[rows]
-        matches = (numbers[:, :, None] == numbers[:, None, :]).sum(axis=2)
-        return numbers, matches, credit(matches, self._reference_counts[rows, None]).astype(np.float32)
+    def credits(self) -> Targets:
+        return Targets(self._references, self._vocabulary)
 
     def _batch(self, rows: Rows) -> Batch:
         images, image_of = np.unique(self._image_of[rows], return_inverse=True)

@@ -35,7 +35,7 @@ def no_graphs(count: int) -> Graphs:
 def node_words(datasets: Sequence[Dataset]) -> set[str]:
     """Every word in the datasets' scene graphs."""
     names = (pc.list_flatten(dataset.images(["nodes"])["nodes"]).unique().to_pylist() for dataset in datasets)
-    return {word for column in names for name in column for word in tokenise(name)}
+    return {word for column in names for name in column for word in tokenise(name, datasets[0].tokeniser)}
 
 
 class SceneGraphs:
@@ -45,7 +45,8 @@ class SceneGraphs:
         table = pa.concat_tables(dataset.images(["nodes", "edges", "hyperedges"]) for dataset in datasets)
         nodes = table["nodes"].combine_chunks()
         names = nodes.flatten().dictionary_encode()
-        tokens = pa.chunked_array([list(map(tokenise, names.dictionary.to_pylist()))], pa.list_(pa.string()))
+        words = [tokenise(name, vocabulary.tokeniser) for name in names.dictionary.to_pylist()]
+        tokens = pa.chunked_array([words], pa.list_(pa.string()))
         self._name_words = vocabulary.encode_words(tokens, _WORDS_PER_NODE)
         self._nodes = pa.ListArray.from_arrays(nodes.offsets, names.indices)
         self._edges, self._hyperedges = table["edges"].combine_chunks(), table["hyperedges"].combine_chunks()

@@ -68,17 +68,20 @@ class Trainer:
     schedule: Schedule
     task: Task
     device: torch.device
+    replace_old_run: Callable[[], None] | None = None  # called once there is an epoch to put in its place
 
     def __post_init__(self) -> None:
         self.optimizer = _OPTIMIZERS[self.schedule.recipe.optimizer](self.model.parameters())
         self.position = Position()
-        if (self.run / LAST).exists():
+        if (self.run / LAST).exists() and not self.replace_old_run:
             self.position = Position(**load_checkpoint(self.run / LAST, self.model, self.optimizer))
             _log.info("Resuming after step %s of %s", f"{self.position.step:,}", f"{self.schedule.steps:,}")
 
     def fit(self) -> list[dict[str, Any]]:
         """Train to the end of the schedule, or until the score stops rising. Returns each epoch's metrics."""
         epochs = self.position.epochs
+        if epochs:
+            write_metrics(self.run, epochs)  # which mends a damaged file
         while not has_finished(epochs):
             started = time.monotonic()
             self._train_epoch(len(epochs))
@@ -91,6 +94,9 @@ class Trainer:
             if len(epochs) == self.schedule.recipe.epochs or self._has_stalled():
                 epochs[-1]["final"] = True
 
+            if self.replace_old_run:
+                self.replace_old_run()
+                self.replace_old_run = None
             if best_epoch(epochs) is epochs[-1]:
                 save_checkpoint(self.run / BEST, self.model, epochs[-1])
             write_metrics(self.run, epochs)
@@ -132,7 +138,7 @@ class Trainer:
             for done, (rows, batch) in enumerate(self.task.training.load(batches, self.device), start=1):
                 self.step(rows, batch)
                 progress.update(done)
-                if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                if time.monotonic() - saved >= CHECKPOINT_SECONDS and not self.replace_old_run:
                     self._save()
                     saved = time.monotonic()
 

@@ -1,25 +1,27 @@
 """The answers of one head, or of several together."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from regionfeat.data.answers import normalise_answer, spelt_for
+from regionfeat.data.answers import NORMALISERS, finest, spelt_for
 from regionfeat.data.progress import Progress
 from regionfeat.train.examples import Examples
 from regionfeat.train.heads.base import Head
+from regionfeat.train.vocabulary import Vocabulary
 
 _BATCH_SIZE = 256
 
 
 class Voter(NamedTuple):
-    """A head, the questions in its own numbers, and its answers."""
+    """A head, the questions in its own numbers, and those numbers' words and answers."""
 
     model: Head
     examples: Examples
-    answers: list[str]
+    vocabulary: Vocabulary
 
 
 @torch.no_grad()
@@ -28,9 +30,11 @@ def predict(voters: Sequence[Voter], device: torch.device, format: str) -> list[
 
     Answers are spelt for a data set of that `format`, and do not depend on the order of the voters.
     """
-    spellings = {normalise_answer(answer): answer for answer in sorted(a for voter in voters for a in voter.answers)}
+    match = finest(voter.vocabulary.match for voter in voters)
+    normalise, answer_lists = NORMALISERS[match], [voter.vocabulary.answers for voter in voters]
+    spellings = {normalise(answer): answer for answer in sorted(itertools.chain(*answer_lists))}
     numbers = {key: number for number, key in enumerate(spellings)}
-    columns = [torch.tensor([numbers[normalise_answer(a)] for a in voter.answers], device=device) for voter in voters]
+    columns = [torch.tensor([numbers[normalise(answer)] for answer in own], device=device) for own in answer_lists]
     batches = voters[0].examples.in_order(_BATCH_SIZE)
     best = np.empty(len(voters[0].examples), np.int64)
     with Progress(len(best), "questions") as progress:

@@ -1,16 +1,22 @@
 """A run's answers to the questions that it is to be judged on, for a person to look through."""
 
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.overlap import NEEDS_IMAGE_DATA, is_among, known_names, may_hide_shared
 from regionfeat.train.examples import Rows, read_examples
+from regionfeat.train.holdout import hold_out
 from regionfeat.train.prediction import Voter, predict
 from regionfeat.train.run import Run
-from regionfeat.train.training_data import hold_out
+
+_log = logging.getLogger(__name__)
 
 
 class Questions(NamedTuple):
@@ -36,12 +42,38 @@ def questions_for(run: Run, chosen: Path | None) -> Questions:
 
 
 def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
-    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary.answers)], run.device, dataset.format)
+    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary)], run.device, dataset.format)
 
 
 def own_dataset(run: Run) -> Dataset:
-    side = "validation" if run.manifest["validation_data"] else "training"
-    dataset = Dataset((run.path.resolve() / run.manifest["datasets"][side][0]).resolve())
-    if dataset.digest() != run.manifest[f"{side}_data"][0]:
-        raise RegionfeatError(f"{dataset.path} has been prepared otherwise since {run.path} was trained")
-    return dataset
+    return run.datasets("validation" if run.manifest["validation_data"] else "training")[0]
+
+
+def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
+    """For each of the dataset's images, whether any of the runs was trained on its photo. None if one cannot say."""
+    photos: set[str] = set()
+    for run in runs:
+        if run.photos is None:
+            _log.warning("%s cannot say which photos it was trained on, so this score may be of those", run.path)
+            return None
+        photos |= run.photos
+    if may_hide_shared(photos, known_names([dataset])):
+        _log.warning("Warning: these photos may have been trained on under other numbers; %s", NEEDS_IMAGE_DATA)
+    return is_among([dataset], photos)
+
+
+def trained_on_examples(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
+    """The same for each of its examples."""
+    if (seen := trained_on_images(runs, dataset)) is None:
+        return None
+    images = dataset.images(["image"])["image"].combine_chunks()
+    return seen[pc.index_in(dataset.examples(["image"])["image"], images).to_numpy()]
+
+
+def with_unseen(seen: NDArray[np.bool_] | None, count: int, score: Callable[[Rows], dict[str, Any]]) -> dict[str, Any]:
+    """The scores of all `count` examples; how many were `seen` in training; and if any were, the scores of the rest."""
+    facts = score(np.arange(count))
+    facts["trained_on"] = None if seen is None else int(seen.sum())
+    if seen is not None and seen.any():
+        facts["unseen"] = {"examples": 0} if seen.all() else score(np.flatnonzero(~seen))
+    return facts

@@ -1,26 +1,30 @@
 """A trained run, opened for prediction."""
 
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
-from regionfeat.data.fingerprint import require_same
+from regionfeat.data.fingerprint import require_same, require_same_features
 from regionfeat.data.folders import RUN
-from regionfeat.data.run import BEST, VOCABULARY
+from regionfeat.data.run import BEST, PHOTOS, read_vocabulary, run_gaps
+from regionfeat.data.tables import read_table
 from regionfeat.train.checkpoints import load_checkpoint
 from regionfeat.train.examples import Examples, Rows, read_examples
 from regionfeat.train.heads.base import Sizes
+from regionfeat.train.holdout import hold_out, photos_of
 from regionfeat.train.models import model_class
 from regionfeat.train.settings import Settings
 from regionfeat.train.vocabulary import Vocabulary
 
 
-def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any], name: object) -> None:
+def require_suitable(
+    dataset: Dataset, settings: Settings, model: dict[str, Any], name: object, feature_width: int
+) -> None:
     """Refuse a dataset that is stale, or that differs from the manifest `model` in anything that the head uses."""
     if dataset.task != settings.task:
         heads = "topdown-caption" if dataset.task == "captioning" else "topdown"
@@ -30,8 +34,13 @@ def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any]
     preparation = dataset.manifest["preparation"]
     if settings.uses_graphs and preparation["parser"] is None:
         raise RegionfeatError(f"this head needs dependency trees; prepare {dataset.path} without --parser none")
-    expected, found = (_inputs_used(settings, manifest) for manifest in (model, dataset.manifest))
-    require_same(expected, found, f"{dataset.path} does not go with {name}", "Extract and prepare them alike")
+    problem, cure = f"{dataset.path} does not go with {name}", "Extract and prepare them alike"
+    expected, found = (_preparation_used(settings, manifest) for manifest in (model, dataset.manifest))
+    require_same(expected, found, problem, cure)
+    if settings.uses_regions or found.get("scene_graphs", "annotated") != "annotated":
+        require_same_features(model["fingerprint"], dataset.manifest["fingerprint"], problem, cure)
+    if settings.uses_regions:  # Features of one name may still differ.
+        require_same({"feature width": feature_width}, {"feature width": dataset.store.feature_width}, problem, cure)
     if settings.uses_labels and preparation["scene_graphs"] is None:
         raise RegionfeatError(f"the images of {dataset.path} have no labels; choose another --set attributes")
     if settings.uses_labels or (
@@ -40,11 +49,9 @@ def require_suitable(dataset: Dataset, settings: Settings, model: dict[str, Any]
         dataset.require_current(dataset.store, "graph_checksum")
 
 
-def _inputs_used(settings: Settings, manifest: dict[str, Any]) -> dict[str, Any]:
+def _preparation_used(settings: Settings, manifest: dict[str, Any]) -> dict[str, Any]:
     names = ["parser", "walks", "walk_length", *([] if settings.blind else ["scene_graphs", "relation_run"])]
-    used = {name: manifest["preparation"].get(name) for name in names} if settings.uses_graphs else {}
-    uses_detector = settings.uses_regions or used.get("scene_graphs", "annotated") != "annotated"
-    return used | (manifest["fingerprint"] if uses_detector else {})
+    return {name: manifest["preparation"].get(name) for name in names} if settings.uses_graphs else {}
 
 
 class Run:
@@ -57,14 +64,42 @@ class Run:
             raise RegionfeatError(f"{self.path} has not finished an epoch; run the same `regionfeat train` again")
         head = model_class(self.manifest["head"])
         self.settings = head.defaults.overridden(self.manifest["settings"])
-        self.vocabulary = Vocabulary(**read_json(self.path / VOCABULARY))
+        self.vocabulary = Vocabulary(**read_vocabulary(self.path, self.manifest))
         self.sizes = Sizes(**self.manifest["sizes"])
         self.model = head(self.settings, self.sizes)
         load_checkpoint(self.path / BEST, self.model)
         self.model.to(device).eval()
 
+    def gaps(self) -> list[str]:
+        """Why the run is not all that was asked for, if it is not."""
+        return [f"{self.path.resolve().name}: {reason}" for reason in run_gaps(self.path, self.manifest)]
+
+    @cached_property
+    def photos(self) -> set[str] | None:
+        """The names of those that it was trained on. Version 1 kept none, so it needs its datasets to say."""
+        if self.manifest["version"] > 1:
+            return set(read_table(self.path / PHOTOS)["name"].to_pylist()) if (self.path / PHOTOS).exists() else None
+        try:
+            sources = self.datasets("training")
+        except RegionfeatError:
+            return None
+        table = read_examples(sources, self.settings)
+        return photos_of(
+            table if self.manifest["validation_data"] else hold_out(table, sources, self.settings)[0], sources
+        )
+
+    def datasets(self, side: Literal["training", "validation"]) -> list[Dataset]:
+        datasets = [Dataset((self.path.resolve() / path).resolve()) for path in self.manifest["datasets"][side]]
+        for dataset, identity in zip(datasets, self.manifest[f"{side}_data"], strict=True):
+            if dataset.digest() != identity:
+                raise RegionfeatError(f"{dataset.path} has been prepared otherwise since {self.path} was trained")
+        return datasets
+
+    def require_suitable(self, dataset: Dataset) -> None:
+        require_suitable(dataset, self.settings, self.manifest, self.path, self.sizes.features)
+
     def examples(self, dataset: Dataset, rows: Rows | None = None) -> Examples:
         """The dataset or its `rows` in this run's numbers. Refused if it differs in anything that the head uses."""
-        require_suitable(dataset, self.settings, self.manifest, self.path)
-        table = read_examples([dataset], self.settings)
+        self.require_suitable(dataset)
+        table = read_examples([dataset], self.settings, self.vocabulary.tokeniser)
         return Examples([dataset], table if rows is None else table.take(rows), self.vocabulary, self.settings)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from regionfeat.data.answers import normalise_answer, trim_answer
+from regionfeat.data.answers import NORMALISERS, Match, trim_answer
 
 _AGREEING = 3
 
@@ -23,9 +23,11 @@ def credit(matches: ArrayLike, references: ArrayLike) -> NDArray[np.float64]:
     return np.where(total > _AGREEING, by_vote / np.maximum(total, 1), hits > 0)
 
 
-def answer_scores(predictions: Sequence[str], references: pa.ChunkedArray, format: str) -> NDArray[np.float64]:
+def answer_scores(
+    predictions: Sequence[str], references: pa.ChunkedArray, format: str, match: Match = "vqa"
+) -> NDArray[np.float64]:
     """Each prediction's credit. `references` holds a list of answers for each, from a data set of that `format`."""
-    counts = [_count(*pair, format) for pair in zip(predictions, _rows(references), strict=True)]
+    counts = [_count(*pair, format, match) for pair in zip(predictions, _rows(references), strict=True)]
     return credit(*np.array(counts).reshape(-1, 2).T)
 
 
@@ -42,10 +44,10 @@ def percent(scores: ArrayLike) -> float:
     return round(100 * float(np.mean(np.asarray(scores))), 2)
 
 
-def _count(prediction: str, references: list[str], format: str) -> tuple[int, int]:
+def _count(prediction: str, references: list[str], format: str, match: Match) -> tuple[int, int]:
     # VQA's scorer normalises nothing when the people all gave the same answer.
     unanimous = format == "vqa" and len(references) > _AGREEING and len(set(map(trim_answer, set(references)))) == 1
-    clean = trim_answer if unanimous else normalise_answer
+    clean = trim_answer if unanimous and match == "vqa" else NORMALISERS[match]
     return list(map(clean, references)).count(clean(prediction)), len(references)
 
 

@@ -1,7 +1,7 @@
 """A run's settings, and overriding them by name. Loads no torch."""
 
 import dataclasses
-import math
+import reprlib
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -12,8 +12,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 from regionfeat.data.errors import SettingError
 from regionfeat.data.files import read_text
 
+WIDEST, LONGEST = 8193, 2001  # just over the limits on a layer's width and on a sentence's words
 
-def bounded(default: Any, least: float, below: float = math.inf) -> Any:
+
+def bounded(default: Any, least: float, below: float = 10**9) -> Any:
     """A field whose value must be at least `least`, and under `below`."""
     return dataclasses.field(default=default, metadata={"bounds": (least, below)})
 
@@ -45,7 +47,7 @@ class Settings:
     optimizer: Optimizer | None = None
     batch_size: int | None = bounded(None, 1)
     epochs: int | None = bounded(None, 1)
-    learning_rate: float | None = bounded(None, 0)
+    learning_rate: float | None = bounded(None, 0, below=1e38)  # float32 holds no more
     decay: Decay | None = None
     clip: float = bounded(0.25, 0)  # the gradient's norm; 0 is no clipping
     holdout: float | None = bounded(None, 0, below=1)
@@ -53,7 +55,7 @@ class Settings:
     seed: int = bounded(0, 0, below=2**63)
     blind: bool = False
     regions: int | None = bounded(None, 1)
-    most_words: int = bounded(14, 1)
+    most_words: int = bounded(14, 1, LONGEST)
     most_answers: int = bounded(3129, 1)
     together: int | None = bounded(None, 1)  # the most questions of one image that are batched side by side
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -83,8 +85,7 @@ class Settings:
             value = changes[name] = _convert(name, given, hints[name])
             least, below = fields[name].metadata.get("bounds", (None, None))
             if value is not None and least is not None and not least <= value < below:
-                upper = f" and under {below}" if below < math.inf else ""
-                raise SettingError(f"{name} must be at least {least}{upper}, not {given}")
+                raise SettingError(f"{name} must be at least {least} and under {below:,}, not {str(given)[:40]}")
         return dataclasses.replace(self, **changes)
 
 
@@ -92,8 +93,10 @@ def read_config(path: Path) -> dict[str, object]:
     """A TOML file with a setting on each line."""
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise SettingError(f"{path} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise SettingError(f"{path} is nested too deeply; it should have a setting on each line") from None
 
 
 def _convert(name: str, given: object, hint: Any) -> Any:
@@ -105,4 +108,4 @@ def _convert(name: str, given: object, hint: Any) -> Any:
         return choices[text] if choices else hint(text)
     except (KeyError, ValueError):
         expected = " or ".join(choices) or ("a whole number" if hint is int else "a number")
-        raise SettingError(f"{name} must be {expected}, not {given!r}") from None
+        raise SettingError(f"{name} must be {expected}, not {reprlib.repr(given)}") from None

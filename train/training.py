@@ -7,19 +7,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import torch
 
 from regionfeat.data.dataset import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import Paths, as_paths, digest, file_digest, write_json
+from regionfeat.data.files import Paths, as_paths, digest, file_digest, output_path, write_json
 from regionfeat.data.fingerprint import require_same
-from regionfeat.data.folders import RUN
-from regionfeat.data.run import BEST, LAST, VOCABULARY, best_epoch, read_metrics
+from regionfeat.data.folders import RUN, kind_name
+from regionfeat.data.gaps import partial_fact
+from regionfeat.data.run import BEST, LAST, PHOTOS, VOCABULARY, best_epoch, read_metrics, read_vocabulary
+from regionfeat.data.tables import write_table
 from regionfeat.train.captioning.base import CaptionSettings
 from regionfeat.train.captioning.training_data import CaptionData
 from regionfeat.train.devices import repeatable, training_device
 from regionfeat.train.examples import BLIND_FEATURE_WIDTH
 from regionfeat.train.heads.base import Sizes
+from regionfeat.train.holdout import Split, split_examples
 from regionfeat.train.loop import Trainer
 from regionfeat.train.models import model_class
 from regionfeat.train.review import own_dataset
@@ -38,6 +42,7 @@ class TrainingReport(NamedTuple):
     best_epoch: int
     val_accuracy: float | None
     val_cider: float | None
+    validated_on_training_photos: bool = False
 
 
 def train_head(
@@ -65,9 +70,9 @@ def train_head(
         config: a TOML file of settings.
         settings: values that override the head's and the file's, such as {"epochs": 10, "blind": True}.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
-        overwrite: start afresh in a folder that holds a run.
+        overwrite: start afresh in a folder that holds a run, which is kept until the first epoch is done.
     """
-    place, out = training_device(device), Path(out)
+    place, out = training_device(device), output_path(out)
     origin = None if init is None else Run(init, place)
     head, defaults = _head_and_defaults(head, origin, out)
     chosen = defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
@@ -76,33 +81,52 @@ def train_head(
     if origin:
         judges = _unseen_judges(origin, sources, judges, chosen)
     _require_alike(sources, judges, chosen, origin)
-    data = _read_data(sources, judges, as_paths(answers), chosen, origin)
+    # A run of version 1 chose among its epochs on all the validation data, and its later epochs must compare.
+    only_unseen = overwrite or kind_name(out) != RUN.name or RUN.read_manifest(out)["version"] > 1
+    tokeniser = origin.vocabulary.tokeniser if origin else sources[0].tokeniser
+    split = split_examples(sources, judges, chosen, tokeniser, (origin and origin.photos) or set(), only_unseen)
+    data = _read_data(split, as_paths(answers), chosen, origin)
     vocabulary, schedule = data.vocabulary, Schedule.for_data(chosen, len(data.training))
+    gaps = origin.gaps() if origin else []
+    gaps += [f"{dataset.path.resolve().name}: {reason}" for dataset in (*sources, *judges) for reason in dataset.gaps]
+    for gap in gaps:
+        _log.warning("Partial data: %s", gap)
 
     with RUN.claim(out) as existing, repeatable(place):
         torch.manual_seed(chosen.seed)
         model, sizes = _continued(origin, chosen) if origin else _new_model(head, chosen, data, sources)
-        manifest = _manifest(head, chosen, sizes, schedule, sources, judges) | {"answers": digest(vocabulary.answers)}
+        manifest = _manifest(head, chosen, sizes, schedule, sources, judges) | partial_fact(gaps)
+        manifest |= {"answers": digest(vocabulary.answers), "vocabulary": digest(vocabulary._asdict())}
         manifest["init"] = file_digest(origin.path / BEST)[:16] if origin else None
+        manifest["validated_on_training_photos"] = split.validates_on_training_photos
         locations = {"datasets": {"training": _seen_from(out, sources), "validation": _seen_from(out, judges)}}
-        if existing and not overwrite and any((out / name).exists() for name in (BEST, LAST)):
+
+        def start() -> None:
+            RUN.clear(out)
+            RUN.write_manifest(out, manifest | locations)
+            write_json(out / VOCABULARY, vocabulary._asdict())
+            if origin is None or origin.photos is not None:
+                write_table(out / PHOTOS, pa.table({"name": pa.array(sorted(split.photos), pa.string())}))
+
+        has_checkpoint = any((out / name).exists() for name in (BEST, LAST))
+        if existing and has_checkpoint and not overwrite:
             cure = "Use the same settings, another --out, or --overwrite"
             require_same(_identity(existing), _identity(manifest), f"{out} was started otherwise", cure)
             if not (out / LAST).exists() and len(read_metrics(out)) > 1:
                 raise RegionfeatError(f"{out} cannot be resumed without its {LAST}; use another --out, or --overwrite")
+            read_vocabulary(out, existing)
             RUN.write_manifest(out, existing | locations)  # which may have moved
-        else:
-            RUN.clear(out)
-            RUN.write_manifest(out, manifest | locations)
-            write_json(out / VOCABULARY, vocabulary._asdict())
+        elif not has_checkpoint:
+            start()
         model.to(place)
-        if not origin and not (out / LAST).exists():
+        if not origin and (overwrite or not (out / LAST).exists()):
             data.begin(model, place)
-        trainer = Trainer(out, model, chosen, schedule, data, place)
+        trainer = Trainer(out, model, chosen, schedule, data, place, start if has_checkpoint and overwrite else None)
         _log.info("Training %s on %s, in batches of %d. %s", head, place, schedule.recipe.batch_size, data.summary())
         epochs = trainer.fit()
     best = best_epoch(epochs)
-    return TrainingReport(len(epochs), best["epoch"], best.get("val_accuracy"), best.get("val_cider"))
+    scores = best.get("val_accuracy"), best.get("val_cider")
+    return TrainingReport(len(epochs), best["epoch"], *scores, split.validates_on_training_photos)
 
 
 def _head_and_defaults(head: str | None, origin: Run | None, out: Path) -> tuple[str, Settings]:
@@ -128,22 +152,17 @@ def _unseen_judges(origin: Run, sources: list[Dataset], judges: list[Dataset], s
             return [own_dataset(origin)]
         except RegionfeatError as error:
             raise RegionfeatError(f"{error}. That was the validation data of {origin.path}; pass --val") from error
-    as_before = (learnt[0], origin.settings.seed, origin.settings.holdout)
-    if judges or as_before != (sources[0].digest(), settings.seed, settings.holdout):
-        _log.warning("Warning: %s was trained on images that are now validated on; pass another --val", origin.path)
     return judges
 
 
-def _read_data(
-    sources: Sequence[Dataset], judges: Sequence[Dataset], answers: list[Path], settings: Settings, origin: Run | None
-) -> TrainingData | CaptionData:
+def _read_data(split: Split, answers: list[Path], settings: Settings, origin: Run | None) -> TrainingData | CaptionData:
     if not isinstance(settings, CaptionSettings):
-        return TrainingData.read(sources, judges, answers, settings)
+        return TrainingData.read(split, answers, settings)
     if answers:
         raise SettingError("a captioner has no answers; leave out --answers")
     if settings.self_critical and origin is None:
         raise SettingError("self-critical training needs a trained captioner to start from; name one with --init")
-    return CaptionData.read(sources, judges, settings, origin.vocabulary if origin else None)
+    return CaptionData.read(split, settings, origin.vocabulary if origin else None)
 
 
 def _continued(origin: Run, settings: Settings) -> tuple[Any, Sizes]:
@@ -163,8 +182,9 @@ def _require_alike(
     sources: Sequence[Dataset], judges: Sequence[Dataset], settings: Settings, origin: Run | None
 ) -> None:
     first = sources[0]
+    width = origin.sizes.features if origin else first.store.feature_width
     for dataset in (*sources, *judges):
-        require_suitable(dataset, settings, (origin or first).manifest, (origin or first).path)
+        require_suitable(dataset, settings, (origin or first).manifest, (origin or first).path, width)
         if not dataset.has_answers():
             lack = "questions without answers" if dataset.task == "answering" else "images without captions"
             raise RegionfeatError(f"{dataset.path} has {lack}; supply them, or leave those out")

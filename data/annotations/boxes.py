@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regionfeat.data.annotations.glance import glance, has_key
+from regionfeat.data.annotations.image_ids import Reference
 from regionfeat.data.annotations.questions import Naming, plain_text
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, read_rows
 from regionfeat.data.annotations.scene_graphs import clean_name, read_drafts
@@ -37,6 +38,9 @@ class AnnotatedImage(NamedTuple):
     crowd: tuple[int, ...] = ()  # the rows that COCO marks as a crowd
     coco_id: int | None = None  # in a COCO file, or of a Visual Genome photo that is COCO's too
 
+    def as_reference(self) -> Reference:
+        return Reference(self.reference, self.naming, self.coco_id)
+
 
 def read_annotated_images(paths: Paths) -> list[AnnotatedImage]:
     """From files or folders as published. Visual Genome's files are joined; other files each have their own images."""
@@ -48,7 +52,7 @@ def read_annotated_images(paths: Paths) -> list[AnnotatedImage]:
             continue
         try:
             images += reader(path)
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise RegionfeatError(f"{path} has a malformed record ({type(error).__name__}: {error})") from error
     images += _read_graphs(graph_files)
     if not any(len(image.boxes) for image in images):
@@ -89,7 +93,7 @@ def _corners(boxes: Sequence[Any], image: object, sides: bool) -> NDArray[np.flo
         corners = np.array(boxes, dtype=np.float64).reshape(len(boxes), 2, 2)
         if not (np.abs(corners) < 1e9).all():
             raise ValueError
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         raise RegionfeatError(f"a box of image {image} is not four numbers") from None
     return np.sort(corners.cumsum(axis=1) if sides else corners, axis=1).reshape(-1, 4).astype(np.float32)
 

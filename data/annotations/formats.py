@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, gqa, karpathy, table, visual_genome, vqa
 from regionfeat.data.annotations.captions import image_name
+from regionfeat.data.annotations.glance import is_failed_download
 from regionfeat.data.annotations.image_lists import only_listed
 from regionfeat.data.annotations.questions import UNITS, WHOLE, Question, Split, Task
 from regionfeat.data.errors import RegionfeatError, SettingError
@@ -23,7 +24,8 @@ FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "flickr": flickr.find_splits,
     "table": table.find_splits,
 }
-LONGEST_TEXT = 2000
+LONGEST_TEXT = 2000  # of a question, a caption, an answer or an id
+MOST_ANSWERS = 1000  # to one question
 
 _FOLDER_DEPTH = 3
 _OTHER_NAME = {"val": "dev", "dev": "val"}
@@ -53,6 +55,7 @@ def read_annotations(paths: Sequence[Path], split: str | None = None, format: st
     if format is not None and format not in FORMATS:
         raise SettingError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     files = list(dict.fromkeys(file for path in paths for file in _files(path, _FOLDER_DEPTH)))
+    _refuse_failed_downloads(path for path in paths if path.is_file())
     formats = [format] if format else list(FORMATS)
     found = [(name, candidate) for name in formats for candidate in FORMATS[name](files)]
     if any(name != "table" for name, _ in found):  # A data set's folder often holds a stray table.
@@ -76,11 +79,21 @@ def read_annotations(paths: Sequence[Path], split: str | None = None, format: st
         problem = "holds several splits" if chosen else f"has no split {split!r}. It holds"
         raise RegionfeatError(f"{where} {problem}: {listing}. Choose one with --split or --format, or name its files")
     format, only = chosen[0]
+    folders = {path.parent for path in only.files if path not in paths}  # Files that are named are all that is meant.
+    if format != "table":
+        _refuse_failed_downloads(path for path in files if path.parent in folders and only.name in path.name.lower())
+    if format == "gqa" and folders and (absent := gqa.missing_part(only.files)):
+        raise RegionfeatError(f"{only.files[0].parent} lacks {absent}; download it, or name the parts to read")
     questions = only_listed(only.read(), image_list) if image_list else only.read()
     _check(questions, only)
     genome = questions[0].naming == "visual-genome"
     coco_of_genome = visual_genome.coco_numbers(files) if genome else {}
     return Annotations(format, image_list.stem if image_list else only.name, questions, coco_of_genome, only.task)
+
+
+def _refuse_failed_downloads(files: Iterable[Path]) -> None:
+    if path := next(filter(is_failed_download, files), None):
+        raise RegionfeatError(f"{path} is not JSON, but empty or a server's error page; download it again")
 
 
 def _named(found: list[tuple[str, Split]], name: str) -> list[tuple[str, Split]]:
@@ -104,8 +117,10 @@ def _check(questions: list[Question], split: Split) -> None:
     if not questions:
         raise RegionfeatError(f"{path} holds no {unit}s in the split {split.name}")
     for question in questions:
-        if len(question.text) > LONGEST_TEXT:
-            raise RegionfeatError(f"{path}: {unit} {question.id} is over the limit of {LONGEST_TEXT:,} characters")
+        if len(question.answers) > MOST_ANSWERS:
+            raise RegionfeatError(f"{path}: question {question.id[:40]} is over the limit of {MOST_ANSWERS:,} answers")
+        if max(map(len, (question.text, question.id, question.image, *question.answers))) > LONGEST_TEXT:
+            raise RegionfeatError(f"{path}: {unit} {question.id[:40]} is over the limit of {LONGEST_TEXT:,} characters")
     [(commonest, count)] = Counter(question.id for question in questions).most_common(1)
     if count > 1:
         raise RegionfeatError(f"{path}: {count} {unit}s have the id {commonest}")

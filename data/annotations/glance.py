@@ -1,5 +1,6 @@
 """Telling JSON files apart without parsing them, since a data set's folder can hold gigabytes."""
 
+import codecs
 import os
 import re
 from pathlib import Path
@@ -19,3 +20,9 @@ def glance(path: Path) -> bytes:
 
 def has_key(text: bytes, key: str) -> bool:
     return re.search(rf'"{key}"\s*:'.encode(), text) is not None
+
+
+def is_failed_download(path: Path) -> bool:
+    """Whether a file that is named as JSON is empty, or is something else, such as a server's error page."""
+    start = glance(path).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    return path.suffix.lower() == ".json" and start not in (b"{", b"[", b"\xff", b"\xfe")  # The last two begin UTF-16.

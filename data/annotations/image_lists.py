@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.image_ids import ImageFinder, Reference
 from regionfeat.data.annotations.questions import Question
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_text
@@ -17,7 +17,7 @@ def only_listed(questions: list[Question], path: Path) -> list[Question]:
     if not names:
         raise RegionfeatError(f"{path} is empty; it should have an image's name on each line")
     finder = ImageFinder(names)
-    listed = {image: finder.find(image, naming) for image, naming in {(q.image, q.naming) for q in questions}}
+    listed = finder.find_all(Reference(question.image, question.naming) for question in questions)
     unknown = sorted(names.difference(listed.values()))
     if len(unknown) == len(names):
         raise RegionfeatError(

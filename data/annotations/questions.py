@@ -1,12 +1,14 @@
 """What every reader gives."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 # Whose numbers a reference uses. COCO's 42, an abstract scene's 42 and 42.jpg are three different pictures.
 Naming = Literal["coco", "abstract", "visual-genome", "file-names", "any"]
+NUMBERINGS = ("coco", "visual-genome")  # what a user can say that bare numbers are
 Task = Literal["answering", "captioning"]
 
 UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
@@ -25,6 +27,11 @@ class Question(NamedTuple):
     answer_type: str | None = None
     question_type: str | None = None
     scored: bool = True  # GQA scores only its balanced questions
+
+
+def commonest(answers: Iterable[str]) -> str | None:
+    """Of equals, the first."""
+    return next((answer for answer, _ in Counter(answers).most_common(1)), None)
 
 
 def plain_text(value: object) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import itertools
-import json
+import reprlib
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from regionfeat.data.annotations.questions import plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_text
+from regionfeat.data.files import parse_json, read_text
 
 _JSON_LINES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_LINES)
@@ -63,7 +63,7 @@ def first_columns(path: Path, header: Header) -> Collection[str]:
 
 def cell_text(value: object, path: Path, line: int) -> str:
     if isinstance(value, dict | list):
-        raise RegionfeatError(f"{path}, line {line}: expected text or a number, not {json.dumps(value)[:40]}")
+        raise RegionfeatError(f"{path}, line {line}: expected text or a number, not {reprlib.repr(value)}")
     return plain_text(value)
 
 
@@ -80,11 +80,10 @@ def _columns(*headings: str) -> list[str]:
 def _json_rows(text: str, path: Path) -> Iterator[Row]:
     for line, content in enumerate(text.split("\n"), start=1):
         if content.strip():
-            try:
-                record = json.loads(content)
-                yield line, dict(zip(_columns(*record.keys()), record.values(), strict=True))
-            except (json.JSONDecodeError, AttributeError) as error:
-                raise RegionfeatError(f"{path}, line {line}: expected one JSON object") from error
+            record = parse_json(content, f"{path}, line {line}")
+            if not isinstance(record, dict):
+                raise RegionfeatError(f"{path}, line {line}: expected one JSON object")
+            yield line, dict(zip(_columns(*record.keys()), record.values(), strict=True))
 
 
 def _find_header(text: str, header: Header) -> tuple[int, str, list[str]] | None:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.captions import Caption, with_ids
-from regionfeat.data.annotations.questions import UNITS, Question, Split, Task
+from regionfeat.data.annotations.questions import UNITS, Question, Split, Task, commonest
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, first_columns, read_rows
 from regionfeat.data.errors import RegionfeatError
 
@@ -43,7 +43,7 @@ def _read_questions(path: Path) -> list[Question]:
             wanted = "question" if questions else "question or caption"  # the first record decides which
             raise RegionfeatError(f"{path}, line {line}: there is no {wanted}")
         answers = _texts(row.get("answer"), path, line)
-        main = max(answers, key=answers.count, default=None)
+        main = commonest(answers)
         question_id = cells["id"] or str(len(questions))
         questions.append(Question(question_id, image, "any", cells["question"], answers, main, cells["type"] or None))
     return questions

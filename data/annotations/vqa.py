@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import Naming, Question, Split, plain_text
+from regionfeat.data.annotations.questions import Naming, Question, Split, commonest, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.files import read_json
 
@@ -82,7 +82,7 @@ def _answered(questions: list[Question], path: Path) -> list[Question]:
             answers = record["answers"]
             if not (isinstance(answers, list) and answers and all(isinstance(answer, str) for answer in answers)):
                 raise TypeError
-            main = str(record.get("multiple_choice_answer") or max(answers, key=answers.count))
+            main = str(record.get("multiple_choice_answer") or commonest(answers))
             kinds = record.get("answer_type"), record.get("question_type")
             fields = (tuple(answers), main, *(None if kind is None else str(kind) for kind in kinds))
             records[plain_text(record["question_id"])] = (plain_text(record.get("image_id", "")), fields)

@@ -1,19 +1,21 @@
 """The formats by name, and recognising the files that can be imported."""
 
-import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange import hdf5, mmf, npz, parquet, scene_graphs, tsv, webdataset
+from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
+from regionfeat.data.exchange.receipts import lost_files
 from regionfeat.data.exchange.writing import Writer
-from regionfeat.data.files import read_text
-from regionfeat.data.folders import EXPORT, IMAGE_IDS, kind_name
+from regionfeat.data.files import digest, read_json_lines
+from regionfeat.data.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
 
 WRITERS: dict[str, type[Writer]] = {
     "parquet": parquet.ParquetWriter,
@@ -38,6 +40,7 @@ _READERS: dict[str, Reader] = {
     ".mdb": mmf.read,
 }
 _PART_NUMBER = re.compile(r"\.\d+$")  # as in train.tsv.0, from a run on several GPUs
+_EXPORTED_PART, _MOST_PARTS = re.compile(r"part-([0-9]{5})\.(tsv|parquet)"), 100_000
 _ARCHIVES = (".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z")
 
 
@@ -50,6 +53,8 @@ class FeatureFile(NamedTuple):
     def rows(self) -> Iterator[Row]:
         """If the file cannot be read any further, the last row says why."""
         try:
+            if not data_file(self.path).stat().st_size:
+                raise RegionfeatError("it is empty")
             for row in self.reader(self.path):
                 yield row._replace(id=self.real_ids.get(row.id, row.id)) if self.real_ids and row.id else row
         except Exception as error:  # Each library reports a damaged file in its own way.
@@ -74,16 +79,48 @@ def find_feature_files(given: Path) -> list[FeatureFile]:
     raise RegionfeatError(f"{given} holds no feature files; {cure}")
 
 
+def export_gaps(files: Sequence[FeatureFile], given: Sequence[Path]) -> dict[str, str | None]:
+    """What each export that the files are of lacks, or None, under a key that its whole copy has too."""
+    named, by_folder = set(map(os.path.abspath, given)), defaultdict(list)
+    for file in files:
+        by_folder[_export_folder(file.path.parent)].append(file)
+    gaps: dict[str, str | None] = {}
+    for folder, (file, *others) in by_folder.items():
+        origin, key = file.origin, str(folder)
+        if origin:
+            reasons = (f"the export {folder.name} was made when {reason}" for reason in origin.partial)
+            gaps[key] = "; ".join(reasons) or None
+        if kind_name(folder) == EXPORT.name:
+            key = digest(EXPORT.read_manifest(folder)["settings"])
+        lost = lost_files(folder, origin.parts) if origin else []
+        is_meant_alone = not others and str(file.path) in named
+        if not (lost or is_meant_alone or (folder / RECEIPTS).exists()):
+            lost = _missing_numbers(folder, origin.parts if origin else 0)
+        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        gaps[key] = f"the export {folder.name} lacks {lost[0]}{more}" if lost else gaps.get(key)
+    return gaps
+
+
+def _missing_numbers(folder: Path, parts: int) -> list[str]:
+    """Of a copy with no receipts. Each Parquet file says how many `parts` there were."""
+    numbers = {int(match[1]) for path in folder.iterdir() if (match := _EXPORTED_PART.fullmatch(path.name))}
+    expected = range(min(max(parts, max(numbers) + 1), _MOST_PARTS)) if numbers else ()
+    return [f"part {number}" for number in expected if number not in numbers]
+
+
+def _export_folder(parent: Path) -> Path:
+    return parent.parent if parent.name == "features_att" else parent
+
+
 def _export_in(folder: Path) -> tuple[Origin, dict[str, str] | None] | None:
-    folder = folder.parent if folder.name == "features_att" else folder
+    folder = _export_folder(folder)
     if kind_name(folder) != EXPORT.name:
         return None
     manifest, real_ids = EXPORT.read_manifest(folder), None
     if not manifest["complete"]:
         raise RegionfeatError(f"{folder} is not finished; run the same `regionfeat export` again")
     if manifest["settings"]["renumber"] and manifest["settings"]["layout"] != "plain":  # which holds the ids itself
-        lines = map(json.loads, read_text(folder / IMAGE_IDS).splitlines())
-        real_ids = {str(line["number"]): line["id"] for line in lines}
+        real_ids = {str(line["number"]): line["id"] for line in read_json_lines(folder / IMAGE_IDS)}
     return Origin.from_json(manifest["origin"]), real_ids
 
 
@@ -95,7 +132,7 @@ def _walk(path: Path) -> Iterator[FeatureFile]:
     if not path.is_dir():
         if reader := _READERS.get(os.path.splitext(_PART_NUMBER.sub("", path.name))[1].lower()):
             yield FeatureFile(path, reader)
-    elif mmf.data_file(path).exists():
+    elif data_file(path).exists():
         yield FeatureFile(path, mmf.read)
     elif (kind := kind_name(path)) not in (None, EXPORT.name):
         raise RegionfeatError(f"{path} is already a regionfeat {kind}; name the feature files themselves")

@@ -1,5 +1,6 @@
 """mmf's LMDB: a pickled dict for each image, and a pickled list of their keys."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,11 +18,10 @@ from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
 from regionfeat.data.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
-from regionfeat.data.shards import writing_lmdb
+from regionfeat.data.shards import open_lmdb, put_all, writing_lmdb
 from regionfeat.data.store import Store
 
 _KEYS = b"keys"
-_LARGEST_DATABASE = 1 << 41
 _PER_TRANSACTION = 100  # images: LMDB holds a transaction's writes in memory, and what was read stays mapped
 
 
@@ -41,26 +41,23 @@ class MmfWriter(OneFileWriter):
         return names
 
     def begin(self, draft: Path, store: Store) -> None:
-        with _writing(draft):
-            pass
+        _write(draft, [])
 
     def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
-        pairs = zip(part.names, records, strict=True)
-        for _ in range(0, len(part.names), _PER_TRANSACTION):
-            with _writing(self.draft(files.folder)) as transaction:
-                for _, (name, regions) in zip(range(_PER_TRANSACTION), pairs, strict=False):
-                    transaction.put(name.encode(), dump_portably(_record(name, regions), protocol=3))
+        named = zip(part.names, records, strict=True)
+        pairs = ((name.encode(), dump_portably(_record(name, regions), protocol=3)) for name, regions in named)
+        while batch := list(itertools.islice(pairs, _PER_TRANSACTION)):
+            _write(self.draft(files.folder), batch)
 
     def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
-        with _writing(draft) as transaction:
-            transaction.put(_KEYS, dump_portably([name.encode() for name in names], protocol=3))
+        _write(draft, [(_KEYS, dump_portably([name.encode() for name in names], protocol=3))])
 
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[lmdb.Transaction]:
-    options: dict[str, Any] = {"lock": False, "map_size": _LARGEST_DATABASE, "lib_version": 0}
-    with writing_lmdb(folder), lmdb.open(str(folder), **options) as opened, opened.begin(write=True) as transaction:
-        yield transaction
+def _write(folder: Path, pairs: list[tuple[bytes, bytes]]) -> None:
+    with writing_lmdb(folder), open_lmdb(folder) as environment:
+        # A reopened database's map is just full, and a failed transaction costs as much as one that succeeds.
+        environment.set_mapsize(environment.info()["map_size"] + 2 * sum(len(value) for _, value in pairs))
+        put_all(environment, pairs)
 
 
 def _record(name: str, regions: Regions) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def trailing_numbers(image_ids: Sequence[str]) -> list[str]:
     for image_id in image_ids:
         if not (digits := re.search(r"[0-9]+\Z", image_stem(image_id))):
             raise UnfitIdError(f"this format's ids are integers, and {image_id} does not end in a number")
-        names.append(str(int(digits[0])))
+        names.append(digits[0].lstrip("0") or "0")
     return _distinct(names, image_ids)
 
 

@@ -1,19 +1,29 @@
 """What an export says of the store that it came from, so that importing it needs no options."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from regionfeat.data.annotations.questions import Naming
+from regionfeat.data.fingerprint import Fingerprint, features_name
 from regionfeat.data.regions import Labels
-from regionfeat.data.store import Store
 
 
 class Origin(NamedTuple):
-    source: str  # The files' own names are the same in every export, so they cannot name the features.
+    fingerprint: Fingerprint  # The files' own names are the same in every export, so they cannot name the features.
     labels: Labels
+    numbers: Naming | None = None  # whose the ids are, once they are bare numbers
+    partial: tuple[str, ...] = ()  # why the store was not whole
+    parts: int = 0  # of the export
 
-    @classmethod
-    def of(cls, store: Store) -> "Origin":
-        return cls(store.manifest["fingerprint"].get("source") or f"export of {store.fingerprint}", store.labels)
+    def to_json(self) -> dict[str, Any]:
+        return {"source": features_name(self.fingerprint), **self._asdict()}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Origin":
-        return cls(str(fields["source"]), Labels(*(tuple(map(str, names)) for names in fields["labels"])))
+        """The first release gave only `source` and `labels`."""
+        return cls(
+            dict(fields.get("fingerprint") or {"source": str(fields["source"])}),
+            Labels(*(tuple(map(str, names)) for names in fields["labels"])),
+            fields.get("numbers") if fields.get("numbers") in get_args(Naming) else None,
+            tuple(map(str, fields.get("partial", ()))),
+            int(fields.get("parts", 0)),
+        )

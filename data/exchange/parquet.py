@@ -18,10 +18,10 @@ from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import Part, Writer, described
 from regionfeat.data.files import NewFiles
+from regionfeat.data.folders import NUMBERED_PART
 from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.records import scene_graph_from
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, Relation, SceneObject
-from regionfeat.data.store import Store
 
 _GROUP_ROWS = 64  # about 10 MB, so that readers can stream
 _MATRICES = ("boxes", "features")
@@ -45,13 +45,9 @@ _DESCRIPTION = pa.schema(
 
 
 class ParquetWriter(Writer):
-    patterns = ("part-*.parquet",)
+    patterns = (f"{NUMBERED_PART}.parquet",)
     lacks = None
     takes_questions = True
-
-    def __init__(self, store: Store, layout: str | None, features: bool) -> None:
-        super().__init__(store, layout, features)
-        self._metadata = {_ORIGIN: json.dumps(Origin.of(store)._asdict())}
 
     def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
         groups = self._groups(part, iter(records))
@@ -68,13 +64,14 @@ class ParquetWriter(Writer):
 
     def _groups(self, part: Part, records: Iterator[Regions]) -> Iterator[pa.Table]:
         keys = pa.table({"id": part.names}) if part.questions is None else part.questions
+        metadata = {_ORIGIN: json.dumps(part.origin.to_json())}
         for start in range(0, len(keys), _GROUP_ROWS):
             group = list(itertools.islice(records, _GROUP_ROWS))
             tables = keys.slice(start, _GROUP_ROWS), pa.Table.from_pylist(list(map(described, group)), _DESCRIPTION)
             columns = {name: table[name] for table in tables for name in table.column_names}
             for name in _MATRICES if self.features else ["boxes"]:
                 columns[name] = _matrices([getattr(regions, name) for regions in group])
-            yield pa.table(columns, metadata=self._metadata)
+            yield pa.table(columns, metadata=metadata)
 
 
 def _matrices(arrays: list[NDArray[Any]]) -> pa.ListArray:
@@ -85,8 +82,8 @@ def _matrices(arrays: list[NDArray[Any]]) -> pa.ListArray:
 def read_origin(path: Path) -> Origin | None:
     try:
         return Origin.from_json(json.loads(pq.read_schema(path).metadata[_ORIGIN]))
-    except (OSError, KeyError, TypeError, ValueError):  # another tool's file, or one whose damage `read` will report
-        return None
+    except (AttributeError, KeyError, OSError, RecursionError, TypeError, ValueError):
+        return None  # another tool's file, or one whose damage `read` will report
 
 
 def read(path: Path) -> Iterator[Row]:

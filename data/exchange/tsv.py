@@ -16,6 +16,7 @@ from regionfeat.data.exchange.naming import stems, trailing_numbers
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import Part, Writer
 from regionfeat.data.files import NewFiles
+from regionfeat.data.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
 
 # After the id. LXMERT has the height first.
@@ -40,7 +41,7 @@ def _dtype(column: str) -> str:
 
 
 class TsvWriter(Writer):
-    patterns = ("part-*.tsv",)
+    patterns = (f"{NUMBERED_PART}.tsv",)
     lacks = "scores, labels or scene graphs"
     columns: ClassVar[tuple[str, ...]] = _ORIGINAL
 

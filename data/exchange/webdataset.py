@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from regionfeat.data.exchange.writing import Part, Writer, described
 from regionfeat.data.files import NewFiles
+from regionfeat.data.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
 
 
 class WebDatasetWriter(Writer):
-    patterns = ("part-*.tar",)
+    patterns = (f"{NUMBERED_PART}.tar",)
     lacks = None
     takes_questions = True
 

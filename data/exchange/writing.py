@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store import Store
@@ -23,6 +24,7 @@ class Part(NamedTuple):
     names: list[str]  # the images' ids in this format
     first_row: int
     first_region: int
+    origin: Origin
     questions: pa.Table | None = None  # a row for each of `image_ids`
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regionfeat.data.annotations.boxes import AnnotatedImage
-from regionfeat.data.annotations.image_ids import ImageFinder, image_stem
+from regionfeat.data.annotations.image_ids import ImageFinder, Reference, image_stem
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
 from regionfeat.data.files import Paths, as_paths, digest
 from regionfeat.data.hardware import share_of_cores
@@ -51,9 +51,10 @@ def find_photos(inputs: Paths, annotated: list[AnnotatedImage]) -> list[Photo]:
     where = ", ".join(map(str, as_paths(inputs)))
     if not paths:
         raise RegionfeatError(f"there are no images in {where}")
-    finder, photos, absent = ImageFinder(paths, cure="Give a folder that holds only one"), [], []
+    finder, photos, absent = ImageFinder(paths, cure="Give a folder that holds only one", files=paths), [], []
+    image_ids = finder.find_all(Reference(image.reference, image.naming) for image in annotated)
     for image in annotated:
-        if found := finder.find(image.reference, image.naming):
+        if found := image_ids[image.reference]:
             photos.append(Photo(paths[found], image))
         else:
             absent.append(image.reference)

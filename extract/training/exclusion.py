@@ -56,7 +56,7 @@ def _read_entries(path: Path) -> set[str]:
 
 
 def _coco_number(name: str) -> int | None:
-    if name.isdecimal():
+    if name.isdecimal() and len(name) <= 12:
         return int(name)
     number = published_number(name)
     return number[1] if number and number[0] == "coco" else None

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from detectron2.utils.events import EventStorage
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from regionfeat.data.checksums import BLANK_CHECKSUM, read_checked, write_with_checksum
 from regionfeat.data.errors import DamagedError, RegionfeatError, UnreadableImageError
-from regionfeat.data.files import replacing
 from regionfeat.data.lookahead import look_ahead
 from regionfeat.data.progress import Progress
 from regionfeat.data.regions import Labels
@@ -98,6 +98,7 @@ def restore(out: Path, model: TrainableDetector, optimizer: torch.optim.Optimize
     """Load the last checkpoint, if there is one, and return how many steps it had taken."""
     if not (out / LAST).exists():
         return 0
+    read_checked(out / LAST, required=False, cure="restore it, or start again with --overwrite")
     try:
         with safe_open(out / LAST, "pt") as file:
             notes, state = file.metadata(), {}
@@ -117,9 +118,8 @@ def _save(out: Path, model: TrainableDetector, optimizer: torch.optim.Optimizer,
     for name, parameter in model.trained_parameters().items():
         moments = optimizer.state[parameter]
         tensors |= {name: parameter.detach(), **{f"{name}/{key}": moment for key, moment in moments.items()}}
-    with replacing(out / LAST) as temporary:
-        notes = {"step": str(step), "moments": json.dumps(list(moments))}
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, temporary, notes)
+    notes = {"step": str(step), "moments": json.dumps(list(moments)), "checksum": BLANK_CHECKSUM}
+    write_with_checksum(out / LAST, save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, notes))
 
 
 def _optimizer(model: TrainableDetector) -> torch.optim.Optimizer:

@@ -1,7 +1,6 @@
 """The two presets, and changing them by name. Loads no torch."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,17 +14,18 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "optimizer": ("sgd", "adam"),
     "precision": ("fp32", "bf16", "auto"),
 }
+_HUGE = 10**9
 # At least the first, and under the second.
 _BOUNDS = {
     "size": (SIZES.start, SIZES.stop),
-    "steps": (1, math.inf),
-    "batch_size": (1, math.inf),
-    "learning_rate": (0, math.inf),
-    "objects": (1, math.inf),
-    "attributes": (0, math.inf),
-    "anchors": (2, math.inf),
-    "proposals": (1, math.inf),
-    "regions": (2, math.inf),
+    "steps": (1, _HUGE),
+    "batch_size": (1, 10_001),
+    "learning_rate": (0, _HUGE),
+    "objects": (1, _HUGE),
+    "attributes": (0, _HUGE),
+    "anchors": (2, _HUGE),
+    "proposals": (1, _HUGE),
+    "regions": (2, _HUGE),
     "scored_proposals": (1, 301),
     "holdout": (0, 1),
     "seed": (0, 2**32),
@@ -62,8 +62,7 @@ class DetectorSettings:
                 continue
             kind = "a number" if name in ("learning_rate", "holdout") else "a whole number"
             if not isinstance(value, int | float if kind == "a number" else int) or not least <= value < below:
-                upper = f" and under {below}" if below < math.inf else ""
-                raise SettingError(f"{name} must be {kind}, at least {least}{upper}, not {value!r}")
+                raise SettingError(f"{name} must be {kind}, at least {least} and under {below}, not {value!r}")
 
     def rate_at(self, step: int) -> float:
         """SGD's falls tenfold at 350 steps in 380, as in the paper. Adam's rises briefly, then falls to nothing."""

@@ -12,9 +12,19 @@ import torch
 from safetensors.torch import save
 
 from regionfeat.data.annotations.boxes import read_annotated_images
+from regionfeat.data.checksums import write_with_checksum
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.files import Paths, as_paths, digest, file_digest, read_json, remove, replacing, write_json
-from regionfeat.data.folders import DETECTOR, REPORT, TRAINED_WEIGHTS
+from regionfeat.data.files import (
+    Paths,
+    as_paths,
+    digest,
+    file_digest,
+    output_path,
+    read_json,
+    remove,
+    write_json,
+)
+from regionfeat.data.folders import DETECTOR, REPORT, TRAINED_WEIGHTS, kind_name
 from regionfeat.data.hardware import choose_device
 from regionfeat.data.run import LAST
 from regionfeat.extract.convolution import cpu_has_bfloat16
@@ -37,6 +47,7 @@ else:
     _IMPORT_ERROR = None
 
 _MOST_TRAINING_IMAGES_SCORED = 50
+_NEXT = "next"  # within a trained detector's folder: where its replacement is trained, and can be resumed
 
 _log = logging.getLogger(__name__)
 
@@ -74,7 +85,7 @@ def train_detector(
             f"training a detector needs detectron2, which cannot be loaded ({_IMPORT_ERROR}). "
             "Install it with `conda install -c conda-forge detectron2`"
         )
-    out, chosen = Path(out), choose_settings(preset, settings or {})
+    out, chosen = output_path(out), choose_settings(preset, settings or {})
     where, workers = _hardware(device, workers)
     start = find_start(chosen, os.fspath(init) if init else None, os.fspath(imagenet) if imagenet else None)
     if start.file.resolve().parent == out.resolve():
@@ -92,7 +103,10 @@ def train_detector(
     counts = {"excluded": len(annotated) - len(kept), "without_image": len(kept) - len(photos)}
 
     with DETECTOR.claim(out) as manifest, torch.random.fork_rng(range(torch.cuda.device_count())):
-        earlier = None if overwrite else manifest
+        final, earlier = out, None if overwrite else manifest
+        if (out / TRAINED_WEIGHTS).exists() and (overwrite or kind_name(out / _NEXT)):
+            out = out / _NEXT
+            earlier = None if overwrite else DETECTOR.read_manifest(out)
         failed = earlier["failed"] if earlier else unusable(photos, chosen.size)
         parts = split(
             [photo for photo in photos if photo.annotations.reference not in failed], chosen.holdout, chosen.seed
@@ -128,8 +142,10 @@ def train_detector(
         if earlier:
             _refuse_changes(out, earlier, recipe, sources)
             if (out / REPORT).exists() and (out / TRAINED_WEIGHTS).exists():
-                _log.info("%s is already trained", out)
-                return read_json(out / REPORT)
+                if out != final:
+                    DETECTOR.replace(final, out)
+                _log.info("%s is already trained", final)
+                return read_json(final / REPORT)
         if precision == "bf16" and where.type == "cpu" and not cpu_has_bfloat16():
             raise SettingError("this processor has no bfloat16; train with --precision fp32")
         if batch_size % workers:
@@ -140,6 +156,7 @@ def train_detector(
             raise RegionfeatError(f"no box has an attribute from {labels}; empty its attributes_vocab.txt")
         model = job.build()  # before anything is deleted, since it may be refused
         if not earlier:
+            out.mkdir(exist_ok=True)
             DETECTOR.clear(out)
             DETECTOR.write_manifest(out, {"recipe": recipe, "sources": sources, "failed": failed})
         counts |= {"objects": len(job.labels.objects), "attributes": len(job.labels.attributes)}
@@ -148,9 +165,8 @@ def train_detector(
         )
         _train(job, model, where, workers)
         vocabulary.write(out)
-        with replacing(out / TRAINED_WEIGHTS) as temporary:
-            tensors = {name: tensor.cpu().contiguous() for name, tensor in model.checkpoint().items()}
-            temporary.write_bytes(save(tensors, start.architecture.metadata()))
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in model.checkpoint().items()}
+        write_with_checksum(out / TRAINED_WEIGHTS, save(tensors, start.architecture.metadata()))
 
         scored = held_out or training[:_MOST_TRAINING_IMAGES_SCORED]
         report = {
@@ -164,6 +180,8 @@ def train_detector(
         }
         write_json(out / REPORT, report)
         remove(out / LAST)
+        if out != final:
+            DETECTOR.replace(final, out)
         return report
 
 

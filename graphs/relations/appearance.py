@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from regionfeat.data.annotations.boxes import AnnotatedImage
-from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.comparison import box_overlaps
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.numbering import finder_in
 from regionfeat.data.progress import Progress
 from regionfeat.data.store import Store
 
@@ -48,9 +48,9 @@ class StoredObjects:
     """Annotated images, joined to a store. An object takes the features of the region that overlaps it most."""
 
     def __init__(self, images: Sequence[AnnotatedImage], store: Store, prefix: str) -> None:
-        finder = ImageFinder(store, prefix)
+        found = finder_in(store, prefix).find_all(image.as_reference() for image in images)
         self._images, self._store = images, store
-        self._ids = [finder.find(image.reference, image.naming) for image in images]
+        self._ids = [found[image.reference] for image in images]
         self.stored = [image_id for image_id in self._ids if image_id]
 
     def require_any(self) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from regionfeat.data.dataset import WordVectors
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.progress import Progress
 from regionfeat.graphs.relations.corpus import Corpus, UnrelatedPairs
 from regionfeat.graphs.relations.geometry import mirrored, pair_geometry
@@ -25,6 +26,7 @@ _BOX_JITTER = 0.03  # of a side: a detector's boxes are not the annotator's
 _HIDE_EMBEDDING, _HIDE_LABEL, _HIDE_APPEARANCE = 0.3, 0.03, 0.3
 _SAMPLED_RELATIONS = 100_000
 _OTHER_SIDE = {"left": "right", "right": "left"}
+_SUSPECTS = "Look for huge numbers among the word vectors, the boxes or the store's features"
 _UNNAMED = -1  # a predicate too rare to have an output. Its pair still counts as related.
 
 
@@ -62,6 +64,8 @@ class Fitter:
                 for start in range(0, len(relations), batch_size):
                     optimizer.param_groups[0]["lr"] = _learning_rate((step + 0.5) / steps)
                     loss = self._loss(related[start : start + batch_size], unrelated[start : start + batch_size])
+                    if not loss.isfinite():
+                        raise RegionfeatError(f"the loss is not finite at step {step + 1:,}. {_SUSPECTS}")
                     optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()
@@ -71,6 +75,8 @@ class Fitter:
                 yield {"epoch": epoch, "step": step, "loss": round(sum(losses) / len(losses), 4), "seconds": seconds}
         # The projection is linear, so it can be applied to the words before they are averaged into labels.
         self._head.word_vectors = self._projection(self._words).detach().half()
+        if not all(tensor.isfinite().all() for tensor in self._head.state_dict().values()):
+            raise RegionfeatError(f"the trained weights are not finite. {_SUSPECTS}")
 
     def _loss(self, relations: Tensor, unrelated: Tensor) -> Tensor:
         pairs, count = torch.cat([relations[:, :2], unrelated]), len(relations)  # (P, 2)

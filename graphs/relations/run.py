@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import digest, file_digest
-from regionfeat.data.fingerprint import Fingerprint, require_same
+from regionfeat.data.fingerprint import Fingerprint, require_same_features
 from regionfeat.data.folders import RELATION_RUN
-from regionfeat.data.run import BEST, VOCABULARY
+from regionfeat.data.run import require_relation_run_intact
 
 _SELECTION = ("regions", "confidence", "nms_iou", "fast")
 
@@ -17,11 +16,6 @@ _SELECTION = ("regions", "confidence", "nms_iou", "fast")
 def detector_of(fingerprint: Mapping[str, Any]) -> Fingerprint:
     """What decides a box's features, without what decides which boxes there are."""
     return {name: value for name, value in fingerprint.items() if name not in _SELECTION}
-
-
-def run_id(folder: Path) -> str:
-    """Stands for all that decides a run's predictions, wherever the run is."""
-    return digest([file_digest(folder / name) for name in (BEST, VOCABULARY)])
 
 
 class RelationRun:
@@ -33,14 +27,11 @@ class RelationRun:
         self.id: str = self.manifest["id"]
         if self.id is None:
             raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat train-relations` again")
-        if not all((self.path / name).exists() for name in (BEST, VOCABULARY)) or run_id(self.path) != self.id:
-            raise RegionfeatError(
-                f"the {BEST} or {VOCABULARY} of {self.path} is damaged; restore it, or train again with --overwrite"
-            )
+        require_relation_run_intact(self.path, self.id)
 
     def require_detector(self, fingerprint: Mapping[str, Any]) -> None:
         """A head that was trained with features needs those of the same detector."""
         if detector := self.manifest["detector"]:
             problem = f"{self.path} was trained on another detector's features"
             cure = "Train it with a --store of this detector, or with none"
-            require_same(detector, detector_of(fingerprint), problem, cure)
+            require_same_features(detector, detector_of(fingerprint), problem, cure)

@@ -12,11 +12,12 @@ from torch import Tensor
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.dataset import WordVectors
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import Paths, as_paths, digest, replacing, write_json
+from regionfeat.data.files import Paths, as_paths, digest, output_path, replacing, write_json
 from regionfeat.data.fingerprint import require_same
-from regionfeat.data.folders import RELATION_RUN
+from regionfeat.data.folders import RELATION_RUN, staged
+from regionfeat.data.gaps import partial_fact
 from regionfeat.data.progress import Progress
-from regionfeat.data.run import BEST, VOCABULARY, write_metrics
+from regionfeat.data.run import BEST, VOCABULARY, relation_run_id, write_metrics
 from regionfeat.data.store import Store
 from regionfeat.graphs.relations.appearance import Reduction, StoredObjects
 from regionfeat.graphs.relations.corpus import Corpus, read_related_images
@@ -24,7 +25,7 @@ from regionfeat.graphs.relations.head import RelationHead, Sizes
 from regionfeat.graphs.relations.loop import Fitter
 from regionfeat.graphs.relations.prediction import RelationPredictor
 from regionfeat.graphs.relations.prior import FrequencyPrior
-from regionfeat.graphs.relations.run import RelationRun, detector_of, run_id
+from regionfeat.graphs.relations.run import RelationRun, detector_of
 from regionfeat.graphs.relations.scores import Scorer
 from regionfeat.graphs.relations.settings import RelationSettings
 from regionfeat.graphs.relations.words import label_words
@@ -58,6 +59,7 @@ def train_relations(
     predicates: int = _DEFAULTS.predicates,
     epochs: int | None = _DEFAULTS.epochs,
     seed: int = _DEFAULTS.seed,
+    partial: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Train a relation head for `extract --relations`, and return its scores. A finished run is only scored again.
@@ -72,10 +74,15 @@ def train_relations(
         predicates: how many of the commonest predicates the head can name.
         epochs: by default from 3 to 60, more for fewer relations.
         seed: decides the first weights, the order and the held-out images.
+        partial: take a `store` that is not finished. The run then says so.
         overwrite: start afresh in a folder that holds a relation run.
     """
-    settings, out = RelationSettings(epochs, seed, predicates), Path(out)
+    settings, out = RelationSettings(epochs, seed, predicates), output_path(out)
     opened = None if store is None else Store(store)
+    gaps = []
+    if opened is not None:
+        opened.require_finished(partial)
+        gaps = [f"{opened.path.name} was not finished: {reason}" for reason in opened.gaps.values()]
     with RELATION_RUN.claim(out) as existing:
         training, judging = (
             _Split(part, StoredObjects(part, opened, images) if part and opened is not None else None)
@@ -98,17 +105,27 @@ def train_relations(
             "sizes": sizes._asdict(),
             "settings": {"epochs": settings.epochs_for(len(corpus.relations)), "seed": seed},
             "scores": None,
+            **partial_fact(gaps),
         }
         if existing and existing["id"] and not overwrite:
             cure = "Use the same settings, another --out, or --overwrite"
             require_same(_identity(existing), _identity(manifest), f"{out} was trained otherwise", cure)
             _log.info("%s is already trained", out)
+        elif existing and existing["id"]:
+            with staged(out) as replacement:
+                _train(replacement, manifest, corpus, words, training)
+                RELATION_RUN.replace(out, replacement)
         else:
             _train(out, manifest, corpus, words, training)
         run = RelationRun(out)
         scores = _scores(run, corpus, judging) | {"scored_on": "--val" if val else "held-out images"}
+        seen = {image.reference for image in training.images}
+        unseen = [image for image in judging.images if image.reference not in seen]
+        if trained_on := len(judging.images) - len(unseen):
+            stored = StoredObjects(unseen, opened, images) if unseen and opened is not None else None
+            scores |= {"trained_on": trained_on, "unseen": _scores(run, corpus, _Split(unseen, stored))}
         RELATION_RUN.write_manifest(out, run.manifest | {"scores": scores})
-    return scores | {"id": run.id}
+    return scores | {"id": run.id} | partial_fact(run.manifest.get("partial", []))
 
 
 def _read(annotations: Paths, val: list[Path], seed: int) -> tuple[list[AnnotatedImage], list[AnnotatedImage]]:
@@ -153,7 +170,7 @@ def _train(out: Path, manifest: dict[str, Any], corpus: Corpus, words: WordVecto
         temporary.write_bytes(save(head.state_dict()))
     names = {"labels": corpus.labels[: sizes.labels], "predicates": corpus.predicates[: sizes.predicates]}
     write_json(out / VOCABULARY, names | {"words": words.words})
-    RELATION_RUN.write_manifest(out, manifest | {"id": run_id(out)})
+    RELATION_RUN.write_manifest(out, manifest | {"id": relation_run_id(out)})
 
 
 def _scores(run: RelationRun, corpus: Corpus, judging: _Split) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import click
 
 import regionfeat
 from regionfeat.commands.options import PATH, json_option
-from regionfeat.console import FAILED, show
+from regionfeat.console import FAILED, show, show_partial
 from regionfeat.data.defaults import COMPARED_IMAGES
 
 
@@ -19,7 +19,7 @@ def inspect(path: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("path", type=PATH, metavar="STORE|DATASET")
+@click.argument("path", type=PATH, metavar="STORE|DATASET|RUN")
 @click.pass_context
 def verify(ctx: click.Context, /, path: Path) -> None:
     """Read every record, and name each damaged file."""
@@ -27,10 +27,15 @@ def verify(ctx: click.Context, /, path: Path) -> None:
     for damage in report.damage:
         lost = f": {len(damage.images):,} images, such as {damage.images[0]}" if damage.images else ""
         click.echo(f"Damaged: {damage.file} {damage.problem}{lost}")
+    is_run = report.kind not in ("store", "dataset")
     if not report.damage:
-        click.echo(f"{path}: all {report.images:,} images are intact")
+        show_partial(report.partial)
+        click.echo(f"{path}: its files are intact" if is_run else f"{path}: all {report.images:,} images are intact")
         return
-    again = "`extract` or `import` again to redo just those images" if report.images else "`prepare` with --overwrite"
+    if report.images:
+        again = "`extract` or `import` again to redo just those images"
+    else:
+        again = "training command with --overwrite" if is_run else "`prepare` again"
     click.echo(f"Restore the files from a copy, or run the same {again}.", err=True)
     ctx.exit(FAILED)
 

@@ -6,9 +6,18 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.options import PATH, BeamCommand, device_option, json_option, overwrite_option
-from regionfeat.console import PARTLY_DONE, show
+from regionfeat.commands.options import (
+    PATH,
+    BeamCommand,
+    device_option,
+    json_option,
+    numbers_option,
+    overwrite_option,
+    partial_option,
+)
+from regionfeat.console import PARTLY_DONE, show, show_partial
 from regionfeat.data.annotations.formats import FORMATS
+from regionfeat.data.answers import NORMALISERS
 from regionfeat.data.run import score_in_words
 from regionfeat.graphs import settings as graphs
 
@@ -32,6 +41,13 @@ from regionfeat.graphs import settings as graphs
 )
 @click.option("--exclude", multiple=True, type=PATH, metavar="DATASET", help="Leave out this dataset's photos.")
 @click.option("--images", default="", metavar="PREFIX", help="Look only among image ids that start with this.")
+@click.option(
+    "--match",
+    type=click.Choice(list(NORMALISERS)),
+    help="When two answers are one.  [default: exact for a table, and otherwise vqa]",
+)
+@numbers_option
+@partial_option
 @overwrite_option
 @click.pass_context
 def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
@@ -40,6 +56,7 @@ def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], o
     ANNOTATIONS are a data set's own files or folder, as published.
     """
     report = regionfeat.prepare_dataset(store, annotations, out, **options)
+    show_partial(report.partial)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
     excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
     click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}")
@@ -85,6 +102,8 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
     settings = {**overrides, **{name: value for name, value in named.items() if value is not None}}
     report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
     score = f", with validation {words}" if (words := score_in_words(report._asdict())) else ""
+    if report.validated_on_training_photos:
+        score += ", on photos that it was trained on"
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
 
 

@@ -5,10 +5,18 @@ from typing import Any
 
 import click
 
+from regionfeat.data.annotations.questions import NUMBERINGS
+
 PATH = click.Path(path_type=Path)
 
 device_option = click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is in --out, rather than resume it.")
+partial_option = click.option("--partial", is_flag=True, help="Go on with a store that is not finished.")
+numbers_option = click.option(
+    "--numbers",
+    type=click.Choice(NUMBERINGS),
+    help="Whose numbers the features' ids are.  [default: as the files' names say]",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.options import PATH, json_option, overwrite_option
+from regionfeat.commands.options import PATH, json_option, overwrite_option, partial_option
 from regionfeat.console import show
 from regionfeat.graphs.relations.settings import RelationSettings
 from regionfeat.graphs.settings import PARSER
@@ -30,6 +30,7 @@ _DEFAULTS = RelationSettings()
 @click.option("--predicates", default=_DEFAULTS.predicates, help="How many of the commonest to learn.")
 @click.option("--epochs", type=int, help="[default: 3 to 60, more for fewer relations]")
 @click.option("--seed", default=_DEFAULTS.seed)
+@partial_option
 @json_option
 @overwrite_option
 def train_relations(annotations: tuple[Path, ...], out: Path, as_json: bool, **options: Any) -> None:

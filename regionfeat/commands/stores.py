@@ -1,5 +1,6 @@
 """Commands that fill a store, or write it out."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,15 @@ import click
 from click.core import ParameterSource
 
 import regionfeat
-from regionfeat.commands.options import PATH, BeamCommand, device_option, overwrite_option
-from regionfeat.console import PARTLY_DONE, shortened
+from regionfeat.commands.options import (
+    PATH,
+    BeamCommand,
+    device_option,
+    numbers_option,
+    overwrite_option,
+    partial_option,
+)
+from regionfeat.console import PARTLY_DONE, shortened, show_partial
 from regionfeat.data.defaults import SHARD_SIZE
 from regionfeat.extract import settings as extraction
 
@@ -80,7 +88,7 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
     others = {"already stored": report.already_stored, "failed": len(failed), "not images": report.skipped}
     others["left out, having no boxes"] = report.without_boxes
     others["given new edges"] = report.related
-    _account(ctx, f"{out}: {report.extracted:,} extracted", others, failed)
+    _account(ctx, f"{out}: {report.extracted:,} extracted", others, failed, report.partial)
 
 
 def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
@@ -98,9 +106,10 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
 @click.option(
     "--source",
     metavar="NAME",
-    help="What to call these features. Stores with one name are interchangeable.  [default: the files' names]",
+    help="What to call these features. Stores with one name are interchangeable.  [default: from the files]",
 )
 @click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
+@numbers_option
 @_shard_size
 @overwrite_option
 @click.pass_context
@@ -108,7 +117,13 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
     """Make a store from TSV, HDF5, npz, mmf LMDB or Parquet features."""
     report = regionfeat.import_features(files, out, **options)
     others = {"already stored": report.already_stored, "repeated": report.repeated, "failed": len(report.failed)}
-    _account(ctx, f"{out}: {report.imported:,} imported", others, [failure.reason for failure in report.failed])
+    _account(
+        ctx,
+        f"{out}: {report.imported:,} imported",
+        others,
+        [failure.reason for failure in report.failed],
+        report.partial,
+    )
 
 
 @click.command(cls=BeamCommand)
@@ -125,11 +140,13 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
 )
 @click.option("--renumber", is_flag=True, help="Number the images from 0, where the format cannot hold their ids.")
 @click.option("--features/--no-features", default=True, help="parquet and webdataset can leave the features out.")
+@partial_option
 @_shard_size
 @overwrite_option
 def export(source: Path, format: str, out: Path, **options: Any) -> None:
     """Write a store or a dataset in another tool's format."""
     report = regionfeat.export(source, format, out, **options)
+    show_partial(report.partial)
     already = f", {report.already_written:,} of them already written" if report.already_written else ""
     click.echo(f"{out}: {report.rows:,} {report.unit} as {format}{already}")
 
@@ -145,7 +162,7 @@ def merge(ctx: click.Context, /, stores: tuple[Path, ...], out: Path, **options:
     report = regionfeat.merge_stores(stores, out, **options)
     failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
     others = {"already stored": report.already_stored, "had failed": len(failed)}
-    _account(ctx, f"{out}: {report.copied:,} copied", others, failed)
+    _account(ctx, f"{out}: {report.copied:,} copied", others, failed, report.partial)
 
 
 @click.command()
@@ -157,8 +174,9 @@ def download(out: Path, **options: Any) -> None:
     click.echo(f"{out}: {', '.join(path.name for path in regionfeat.download_weights(out, **options))}")
 
 
-def _account(ctx: click.Context, done: str, others: dict[str, int], failed: list[str]) -> None:
+def _account(ctx: click.Context, done: str, others: dict[str, int], failed: list[str], partial: Sequence[str]) -> None:
     for line in shortened(failed):
         click.echo(f"Failed: {line}", err=True)
+    show_partial(partial)
     click.echo(", ".join([done, *(f"{count:,} {what}" for what, count in others.items() if count)]))
-    ctx.exit(PARTLY_DONE if failed else 0)
+    ctx.exit(PARTLY_DONE if failed or partial else 0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from regionfeat.data.text import TOKENISER, caption_tokens
 from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.choosing import named_images
 from regionfeat.pages.data_pages import rows_by_image
@@ -12,8 +13,8 @@ from regionfeat.pages.settings import PageSettings
 from regionfeat.train.captioning.cider import CiderD
 from regionfeat.train.captioning.describing import Describer, by_image, describe
 from regionfeat.train.captioning.scores import score_captions
-from regionfeat.train.examples import Examples, read_examples
-from regionfeat.train.review import Questions
+from regionfeat.train.examples import Examples, Rows, read_examples
+from regionfeat.train.review import Questions, trained_on_images, with_unseen
 from regionfeat.train.run import Run
 
 MOST_SCORED = 1000
@@ -21,7 +22,7 @@ MOST_SCORED = 1000
 
 def review_captions(run: Run, questions: Questions, album: Album, settings: PageSettings) -> dict[str, Any]:
     dataset, captioning = questions.dataset, run.settings
-    image_ids, table = dataset.images(["image"])["image"].to_pylist(), read_examples([dataset], captioning)
+    image_ids, table = dataset.images(["image"])["image"].to_pylist(), read_examples([dataset], captioning, TOKENISER)
     eligible = np.unique(table["image_row"].to_numpy()[questions.rows]).tolist()
     scored = settings.draw(eligible, MOST_SCORED)
     named = [image_ids.index(image_id) for image_id in named_images(image_ids, settings.ids, dataset.path)]
@@ -32,15 +33,21 @@ def review_captions(run: Run, questions: Questions, album: Album, settings: Page
     captions = describe([describer], captioning.beam, captioning.most_words, run.device, not captioning.blind)
     places = {image: place for place, image in enumerate(chosen)}
     judged = [places[image] for image in scored]
-    scores = None
+    candidates, scores = [caption_tokens(caption.text) for caption in captions], None
+
+    def score(some: Rows) -> dict[str, Any]:
+        ours, theirs = [candidates[judged[n]] for n in some], [references[judged[n]] for n in some]
+        return {"examples": len(some), **score_captions(ours, theirs)}
+
     if dataset.has_answers():
-        scores = score_captions([captions[place].words for place in judged], [references[place] for place in judged])
+        seen = trained_on_images([run], dataset)
+        scores = with_unseen(None if seen is None else seen[scored], len(scored), score)
 
     written, cards = rows_by_image(dataset.examples(["image", "text"]), [image_ids[image] for image in shown]), []
     scorer = CiderD(references) if scores else None
     for image in shown:
         regions, caption = dataset.store[image_ids[image]], captions[places[image]]
-        cider = 100 * float(scorer.scores([caption.words], [places[image]])[0]) if scorer else None
+        cider = 100 * float(scorer.scores([candidates[places[image]]], [places[image]])[0]) if scorer else None
         texts = [row["text"] for row in written[regions.id] if row["text"]]
         cards.append(caption_card(regions.id, caption, regions, album.photo(regions), texts, cider))
     return {"scores": scores, "scored": len(scored), "total": len(eligible), "captions": cards}

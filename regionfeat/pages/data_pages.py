@@ -27,6 +27,7 @@ def store_page(path: Path, settings: PageSettings) -> Page:
     counts = dict.fromkeys(pc.min_max(store.index["regions"]).as_py().values())
     facts = {
         "Images": f"{len(store):,}",
+        "Partial": "; ".join(store.gaps.values()) or None,
         "Failed": f"{len(store.failed):,}" if store.failed else None,
         "Regions": " to ".join(map(str, counts)) if store else None,
         "Features": f"{store.feature_width:,} {store.manifest['dtype']}",
@@ -52,6 +53,7 @@ def dataset_page(path: Path, settings: PageSettings) -> Page:
     facts = {
         ("Captions" if dataset.task == "captioning" else "Questions"): f"{len(dataset):,}",
         "Images": f"{len(images):,}",
+        "Partial": "; ".join(dataset.gaps) or None,
         "Format": annotations["format"],
         "Split": annotations["split"] or None,
         **origin(dataset.manifest),

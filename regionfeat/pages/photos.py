@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from regionfeat.data.annotations.image_ids import ImageFinder
+from regionfeat.data.annotations.questions import Naming
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.numbering import numbered_ids
 from regionfeat.data.regions import Regions
 from regionfeat.data.store import Store
 from regionfeat.extract.decoding import decode_image
@@ -93,6 +95,10 @@ class Album:
             raise RegionfeatError(f"{self._folder} holds no images; --photos takes the folder that does")
         return paths, ImageFinder(paths)
 
+    @cached_property
+    def _numbered(self) -> dict[str, Naming | None]:
+        return numbered_ids(self.store)
+
     def _in_folder(self, image_id: str) -> str | None:
         """The folder may have been renamed, so the id's own folders are dropped for as long as it stays unique."""
         if self._folder is None:
@@ -104,7 +110,7 @@ class Album:
             if start and pc.sum(pc.ends_with(self.store.index["id"], f"/{ending}")).as_py() > 1:
                 break
             try:
-                if found := finder.find(ending, "any"):
+                if found := finder.find(ending, self._numbered.get(image_id) or "any"):
                     return paths[found]
             except RegionfeatError:  # several files
                 break

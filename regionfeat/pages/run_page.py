@@ -24,8 +24,8 @@ from regionfeat.pages.settings import PageSettings
 from regionfeat.train.devices import training_device
 from regionfeat.train.examples import Rows
 from regionfeat.train.explaining import explain
-from regionfeat.train.review import Questions, answers_to, questions_for
-from regionfeat.train.run import Run, require_suitable
+from regionfeat.train.review import Questions, answers_to, questions_for, trained_on_examples, with_unseen
+from regionfeat.train.run import Run
 from regionfeat.train.scores import answer_scores, mean_by, percent
 
 MOST_SCORED = 5000
@@ -44,6 +44,8 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
         "Head": run.manifest["head"] + (", blind" if run.settings.blind else ""),
         "Best epoch": f"{best['epoch']} of {len(epochs)}" if best else None,
         "Training": None if has_finished(epochs) else "not finished",
+        "Partial": "; ".join(run.manifest.get("partial", [])) or None,
+        "Validated on": "photos that it was trained on" if run.manifest.get("validated_on_training_photos") else None,
         "Validation accuracy": f"{best['val_accuracy']:.1f}%" if "val_accuracy" in best else None,
         "Validation CIDEr-D": f"{best['val_cider']:.1f}" if "val_cider" in best else None,
         "Answers": f"{run.sizes.answers:,}" if run.sizes.answers else None,
@@ -59,7 +61,7 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
     content: dict[str, Any] = {"curves": curves, "best_epoch": best.get("epoch"), "questions": None}
     try:
         questions = questions_for(run, dataset)
-        require_suitable(questions.dataset, run.settings, run.manifest, path)
+        run.require_suitable(questions.dataset)
         album = Album(questions.dataset.store, settings.photos)
     except RegionfeatError as error:
         if dataset or settings.ids:
@@ -77,8 +79,11 @@ def _review(run: Run, questions: Questions, album: Album, settings: PageSettings
     groups = _by_id(dataset, table, settings) if settings.ids else {}
     if dataset.has_answers() and len(eligible := rows[table["scored"].to_numpy()[rows]]):
         rows = np.array(settings.draw(eligible.tolist(), MOST_SCORED))
-        credits = answer_scores(answers_to(run, dataset, rows), table["answers"].take(rows), dataset.format)
-        scores = {"count": len(rows), "total": len(eligible), **_scores(credits, table.take(rows))}
+        answers, seen = answers_to(run, dataset, rows), trained_on_examples([run], dataset)
+        credits = answer_scores(answers, table["answers"].take(rows), dataset.format, dataset.match)
+        scores = {"total": len(eligible)} | with_unseen(
+            None if seen is None else seen[rows], len(rows), lambda some: _scores(credits[some], table.take(rows[some]))
+        )
         groups = groups or _right_and_wrong(rows[credits > 0].tolist(), rows[credits == 0].tolist(), settings)
     groups = groups or {"Answers": settings.draw(rows.tolist(), settings.sample)}
     cards = iter(_cards(run, dataset, np.array([row for group in groups.values() for row in group]), album))
@@ -108,13 +113,13 @@ def _scores(credits: NDArray[np.float64], table: pa.Table) -> dict[str, Any]:
             by_type[title] = [
                 (kind, means[kind], count) for kind, count in Counter(types).most_common() if kind in means
             ]
-    return {"accuracy": percent(credits), "by_type": by_type}
+    return {"examples": len(credits), "accuracy": percent(credits), "by_type": by_type}
 
 
 def _cards(run: Run, dataset: Dataset, rows: Rows, album: Album) -> list[AnswerCard]:
     table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows), dataset.format)
     answers = [explanation.answer for explanation in explanations]
-    credits = answer_scores(answers, table["answers"], dataset.format).tolist()
+    credits = answer_scores(answers, table["answers"], dataset.format, dataset.match).tolist()
     prepared, cards = rows_by_image(dataset.images(), table["image"].to_pylist()), []
     for question, explanation, credit in zip(table.to_pylist(), explanations, credits, strict=True):
         regions, earned = dataset.store[question["image"]], credit if question["answers"] else None

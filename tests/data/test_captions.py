@@ -137,7 +137,7 @@ def test_an_unknown_or_empty_karpathy_split_is_refused(write):
 def test_a_caption_dataset(tmp_path, prepare, caplog):
     rows = [("b.jpg", "A man's T-shirt."), ("a.jpg", "Dogs, running"), ("lost.jpg", "Gone")]
     report, dataset = prepare(write_captions(tmp_path / "mine.csv", rows))
-    assert report == (2, 2, ["lost.jpg#0"], 0, "captions")
+    assert report == (2, 2, ["lost.jpg#0"], 0, "captions", [])
     assert (dataset.task, dataset.has_answers(), describe(dataset.path)["task"]) == ("captioning", True, "captioning")
     assert dataset.examples(["image", "text", "words", "answers"]).to_pydict() == {
         "image": ["photos/b.jpg", "photos/a.jpg"],

@@ -90,7 +90,7 @@ def test_verify_reads_a_datasets_files_and_its_own_images(store, records, tmp_pa
     questions = write_cocoqa(tmp_path / "qa", [(0, "why", "so", 0)])
     regionfeat.prepare_dataset(store, questions, dataset := tmp_path / "dataset", parser="none")
     flip_a_bit(regionfeat.open_store(store), records[1].id)
-    assert regionfeat.verify(dataset) == (1, [])
+    assert regionfeat.verify(dataset)[:2] == (1, [])
     shard = flip_a_bit(regionfeat.open_store(store), records[0].id)
     assert [damage.file for damage in regionfeat.verify(dataset).damage] == [shard]
     (part := next((dataset / "examples").iterdir())).write_bytes(b"")

@@ -44,7 +44,7 @@ def test_a_tsv_as_people_have_it(cli, tmp_path, out):
     (tmp_path / "train.TSV.0").write_text(header + line(IMAGES[3], wrap=repr) + line(IMAGES[0]).replace("\r", "\t"))
     (tmp_path / "train.TSV.1").write_text(line(IMAGES[2]) + line(IMAGES[0]) + line(IMAGES[1]).rstrip())
     assert "4 imported, 1 repeated" in cli("import", tmp_path, "--out", out).stdout
-    assert assert_imported(out).manifest["fingerprint"] == {"source": "train.TSV"}
+    assert assert_imported(out).manifest["fingerprint"]["source"] == "train.TSV"
     assert "0 imported, 4 already stored" in cli("import", tmp_path, "--out", out).stdout
 
 

@@ -89,7 +89,7 @@ def test_the_command_prints_json_and_shows_where_it_looked(han, photo, tmp_path,
     question = "Is it <script>alert(1)</script>?"
     result = cli("ask", han, photo, question, "--json", "--html", tmp_path / "page.html")
     facts, page = json.loads(result.stdout), visit(tmp_path / "page.html")
-    assert facts["unknown_words"] == ["script", "alert", "1", "script"]
+    assert facts["unknown_words"] == ["<", "script", ">", "alert", "1", "<", "/", "script", ">"]
     assert [page.inner_text(part) for part in ("h1", ".asked", "strong")] == [photo.name, question, facts["answer"]]
     page.hover("h4:text('on regions') + ol li")
     assert page.get_attribute(".box.lit", "data-is") == f"r{facts['looked_at'][0]['row']}"

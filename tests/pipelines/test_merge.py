@@ -16,7 +16,7 @@ def test_merged_parts_equal_one_whole_run(cli, scripted, unbroken, images, tmp_p
     for number, part in enumerate(parts, start=first):
         cli(*scripted, "--out", part, "--part", f"{number}/3", "--workers", 0, "--shard-size", 2)
     assert all(5 < len(regionfeat.open_store(part)) < 25 for part in parts)
-    assert "1 of the 3 parts are not among these" in cli("merge", *parts[:2], "--out", tmp_path / "all").stderr
+    assert "1 of the 3 parts are missing" in cli("merge", *parts[:2], "--out", tmp_path / "all").stderr
     result = cli("merge", *parts, "--out", tmp_path / "all")
     assert (result.exit_code, "Warning" in result.stderr, "already stored" in result.stdout) == (3, False, True)
     assert jobs.contents(tmp_path / "all") == unbroken()

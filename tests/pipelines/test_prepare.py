@@ -92,7 +92,7 @@ def test_other_settings_are_refused_until_overwritten(cli, prepare, out):
 def test_blank_answers_and_answers_that_would_merge_are_reported(prepare, tmp_path):
     rows = "".join(f"{coco_name(0)},Grade?,{answer}\n" for answer in ("B+", "B-", ""))
     (tmp_path / "q.csv").write_text(f"image,question,answer\n{rows}")
-    messages = prepare(source=tmp_path / "q.csv").stderr
+    messages = prepare("--match", "vqa", source=tmp_path / "q.csv").stderr
     assert "1 of 3 questions have no answer (2)" in messages
     assert "B+ and B-" in messages
 

@@ -1,6 +1,7 @@
 """What each release wrote opens today with the same records and predictions, and can be carried on."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -108,3 +109,28 @@ def test_every_folder_has_a_page(expected):
     for name in ("extracted.store", "learned.store", "questions.dataset", "han.run", "self-critical.run"):
         regionfeat.write_page(name, f"{name}.html", device="cpu")
         assert name in Path(f"{name}.html").read_text()
+
+
+def test_a_released_run_says_which_photos_it_was_trained_on_while_it_has_its_dataset(expected):
+    def trained_on():
+        return regionfeat.evaluate_run("unfinished.run", "questions.dataset")["trained_on"]
+
+    assert trained_on() == 6 * 3 + 3
+    shutil.rmtree("vqa.dataset")
+    assert trained_on() is None
+
+
+@pytest.mark.parametrize("key", ["words", "answers"])
+def test_a_released_runs_reordered_vocabulary_is_noticed(expected, key):
+    assert regionfeat.verify("topdown.run").damage == []
+    vocabulary = json.loads((path := Path("topdown.run/vocabulary.json")).read_text())
+    path.write_text(json.dumps(vocabulary | {key: vocabulary[key][::-1]}))
+    assert [damage.file for damage in regionfeat.verify("topdown.run").damage] == [path]
+
+
+def test_importing_the_same_file_again_keeps_its_runs_and_han_takes_new_symbols(expected, cli, spacy_model):
+    cli(*fixtures.IMPORT, "--out", "imported.store", "--overwrite")
+    assert_predicts("han.run", "questions.dataset", expected["runs"]["han"])
+    Path("q.csv").write_text("image,question,answer\n1,Is it 50% full?,red\n")
+    cli("prepare", "imported.store", "q.csv", "--walks", 4, "--out", "today.dataset")
+    assert regionfeat.evaluate_run("han.run", "today.dataset")["examples"] == 1

@@ -83,7 +83,7 @@ def test_a_continued_run_is_validated_on_images_that_were_never_learnt(cli, fold
     again = ["train", folder / "train", "--epochs", 1, "--out", tmp_path / "more", "--overwrite", "--init"]
     assert "judged on 60 images" in cli(*again, tmp_path / "first").stderr
     assert "Warning" not in cli(*again, run).stderr
-    assert "now validated on" in cli(*again, run, "--seed", 1).stderr
+    assert "19 validation images are trained on too, so only the others" in cli(*again, run, "--seed", 1).stderr
 
 
 def test_self_critical_training_raises_cider(cli, folder, tmp_path):

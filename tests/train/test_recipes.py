@@ -84,7 +84,9 @@ def test_vqa_to_a_test_server_file(cli, folder):
 
     # Visual Genome's copy of a validation photo is reported, and --exclude drops it.
     flags = ["--head", "topdown", "--val", "vqa-val.dataset", "--epochs", 1, "--set", "width=8", "--out", "leaky.run"]
-    assert "1 images of genome.dataset are also" in cli("train", "vqa-train.dataset", "genome.dataset", *flags).stderr
+    assert (
+        "1 validation images are trained on too" in cli("train", "vqa-train.dataset", "genome.dataset", *flags).stderr
+    )
     report = regionfeat.prepare_dataset(
         "genome.store", "visual-genome", "clean", parser="none", exclude="vqa-val.dataset"
     )

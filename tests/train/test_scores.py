@@ -45,7 +45,7 @@ def test_normaliser(answer, expected):
 
 def test_the_vocabulary_takes_any_spelling_of_its_answers():
     vocabulary = Vocabulary.of(pa.table({"words": [["b", "a"]]}), set(), ["two", "cat"])
-    assert vocabulary.encode_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).tolist() == [[0, -1], [1, -1]]
+    assert vocabulary.encode_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).tolist() == [0, -1, 1]
     encoded = vocabulary.encode_words(pa.chunked_array([[["a", "z", "b"], []]]), 2)
     assert encoded.tolist() == [[vocabulary.words.index("a"), UNKNOWN], [UNKNOWN, 0]]
 

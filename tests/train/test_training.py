@@ -13,6 +13,7 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.run import read_metrics
 from regionfeat.train import loop
 from regionfeat.train.heads import HEADS
+from regionfeat.train.holdout import split_examples
 from regionfeat.train.schedule import Schedule
 from regionfeat.train.settings import Settings
 from regionfeat.train.training_data import TrainingData
@@ -120,7 +121,7 @@ def test_validation_counts_only_balanced_gqa_questions(tmp_path):
     (tmp_path / "val_all_questions.json").write_text(json.dumps(records))
     regionfeat.prepare_dataset(store, tmp_path / "val_all_questions.json", tmp_path / "dataset", parser="none")
     datasets = [regionfeat.open_dataset(tmp_path / "dataset")]
-    data = TrainingData.read(datasets, datasets, [], Settings())
+    data = TrainingData.read(split_examples(datasets, datasets, Settings(), 2, set()), [], Settings())
     assert (len(data.training), len(data.validation)) == (4, 3)
 
 
@@ -134,7 +135,8 @@ def test_copies_of_a_photo_are_held_out_together(tmp_path):
     make_store(tmp_path / "store", [make_regions(coco_name(n), seed=n % 10) for n in range(200)])
     questions = write_cocoqa(tmp_path / "questions", [(n, "what is it", f"photo {n % 10}", 0) for n in range(200)])
     regionfeat.prepare_dataset(tmp_path / "store", questions, tmp_path / "dataset", parser="none")
-    data = TrainingData.read([regionfeat.open_dataset(tmp_path / "dataset")], [], [], Settings())
+    split = split_examples([regionfeat.open_dataset(tmp_path / "dataset")], [], Settings(), 2, set())
+    data = TrainingData.read(split, [], Settings())
     assert (len(data.training), len(data.validation), len(data.references.combine_chunks().flatten().unique())) == (
         180,
         20,
@@ -156,7 +158,7 @@ def test_another_store_serves_only_with_the_same_fingerprint(colours, run, tmp_p
 def test_a_damaged_checkpoint_is_named(colours, run, tmp_path):
     best = shutil.copytree(run, tmp_path / "run") / "best.safetensors"
     best.write_bytes(best.read_bytes()[:-10])
-    with pytest.raises(RegionfeatError, match=r"best\.safetensors is damaged"):
+    with pytest.raises(RegionfeatError, match=r"best\.safetensors fails its checksum"):
         regionfeat.evaluate_run(tmp_path / "run", colours / "test")
 
 

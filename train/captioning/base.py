@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 from regionfeat.train.heads.base import Sizes, word_embedding
-from regionfeat.train.settings import Recipe, Settings, bounded
+from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
 
 Context = TypeVar("Context")  # what a captioner works out once for each of a batch's I images
 State = tuple[Tensor, ...]
@@ -31,15 +31,15 @@ class CaptionSettings(Settings):
     small_data_recipe = Recipe("adam", batch_size=50, epochs=5, learning_rate=2e-3, decay="linear")
 
     clip: float = bounded(5.0, 0)
-    most_words: int = bounded(20, 1)
+    most_words: int = bounded(20, 1, LONGEST)
     together: int | None = bounded(5, 1)
-    width: int = bounded(512, 1)
+    width: int = bounded(512, 1, WIDEST)
     dropout: float = bounded(0.5, 0, below=1)
     feature_dropout: float = bounded(0.2, 0, below=1)
     fewest_uses: int = bounded(5, 1)  # of a word in the vocabulary
     beam: int = bounded(3, 1, below=1001)
     self_critical: bool = False
-    samples: int = bounded(5, 2)  # of each image, in self-critical training
+    samples: int = bounded(5, 2, below=1001)  # of each image, in self-critical training
     temperature: float = bounded(0.5, 0.01)  # at which they are drawn
 
     def recipes(self) -> tuple[Recipe, Recipe]:

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.dataset import Dataset
-from regionfeat.data.text import caption_tokens
+from regionfeat.data.text import TOKENISER, caption_tokens
 from regionfeat.train.captioning.describing import Describer, by_image, describe
 from regionfeat.train.captioning.java_scores import java_scores
 from regionfeat.train.captioning.scores import score_captions, write_results
-from regionfeat.train.examples import Examples, read_examples
-from regionfeat.train.run import Run, require_suitable
+from regionfeat.train.examples import Examples, Rows, read_examples
+from regionfeat.train.review import trained_on_images, with_unseen
+from regionfeat.train.run import Run
 
 
 def describer_of(run: Run, dataset: Dataset) -> tuple[Describer, list[list[list[str]]]]:
     """With a row for each of the dataset's images, and their references."""
-    require_suitable(dataset, run.settings, run.manifest, run.path)
-    images, references = by_image(read_examples([dataset], run.settings))
+    run.require_suitable(dataset)
+    images, references = by_image(read_examples([dataset], run.settings, TOKENISER))
     return Describer(
         run.model, Examples([dataset], images, run.vocabulary, run.settings), run.vocabulary.words
     ), references
@@ -32,9 +33,13 @@ def caption_scores(
         predictions.parent.mkdir(parents=True, exist_ok=True)
         image_ids = dataset.images(["image"])["image"].to_pylist()
         write_results(predictions, dataset, {i: caption.text for i, caption in zip(image_ids, captions, strict=True)})
-    facts: dict[str, Any] = {"examples": len(captions)}
-    if dataset.has_answers():
-        candidates = [caption_tokens(caption.text) for caption in captions]  # as a scorer of the results file would
-        scores = score_captions(candidates, references) | (java_scores(candidates, references) if java else {})
-        facts |= {name: round(score, 2) for name, score in scores.items()}
-    return facts | {"beam": settings.beam}
+    candidates = [caption_tokens(caption.text) for caption in captions]  # as a scorer of the results file would
+
+    def score(rows: Rows) -> dict[str, Any]:
+        scores = {}
+        if dataset.has_answers():
+            ours, theirs = [candidates[row] for row in rows], [references[row] for row in rows]
+            scores = score_captions(ours, theirs) | (java_scores(ours, theirs) if java else {})
+        return {"examples": len(rows)} | {name: round(value, 2) for name, value in scores.items()}
+
+    return with_unseen(trained_on_images(runs, dataset), len(captions), score) | {"beam": settings.beam}

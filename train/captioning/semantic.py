@@ -33,7 +33,7 @@ class SemanticSettings(CaptionSettings):
     small_data_recipe = CaptionSettings.small_data_recipe._replace(epochs=8)
 
     attributes: Predictor = "regions"
-    most_attributes: int = bounded(10, 1)
+    most_attributes: int = bounded(10, 1, below=1001)
     regulariser: float = bounded(0.01, 0)
 
     @property

@@ -32,7 +32,7 @@ from regionfeat.train.captioning.layers import (
     project_words,
 )
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.settings import bounded
+from regionfeat.train.settings import WIDEST, bounded
 
 _BASELINE_STEP = 0.1
 _TINY = 1e-12
@@ -40,7 +40,7 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class ShowAttendTellSettings(CaptionSettings):
-    attention_width: int = bounded(512, 1)
+    attention_width: int = bounded(512, 1, WIDEST)
     attention: Literal["soft", "hard"] = "soft"
     coverage: float = bounded(1.0, 0)  # lambda
     reinforce: float = bounded(0.1, 0)  # lambda_r

@@ -24,12 +24,12 @@ from regionfeat.train.captioning.layers import (
     project_words,
 )
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.settings import bounded
+from regionfeat.train.settings import WIDEST, bounded
 
 
 @dataclass(frozen=True)
 class TopDownCaptionSettings(CaptionSettings):
-    attention_width: int = bounded(512, 1)
+    attention_width: int = bounded(512, 1, WIDEST)
 
 
 class Context(NamedTuple):

@@ -22,7 +22,8 @@ from regionfeat.train.captioning.describing import Describer, by_image, describe
 from regionfeat.train.captioning.search import sample
 from regionfeat.train.captioning.semantic import SemanticAttention
 from regionfeat.train.examples import Examples, Rows
-from regionfeat.train.training_data import split_examples
+from regionfeat.train.holdout import Split
+from regionfeat.train.training_data import report_cut
 from regionfeat.train.vocabulary import END_WORD, Vocabulary
 
 _LESSON_IMAGES = 32
@@ -49,13 +50,12 @@ class CaptionData:
     references: list[list[list[str]]]  # of the validation images
 
     @classmethod
-    def read(
-        cls, sources: Sequence[Dataset], judges: Sequence[Dataset], settings: CaptionSettings, given: Vocabulary | None
-    ) -> "CaptionData":
-        captions, held_out = split_examples(sources, judges, settings)
-        vocabulary = given or Vocabulary.of_captions(captions, settings.fewest_uses)
+    def read(cls, split: Split, settings: CaptionSettings, given: Vocabulary | None) -> "CaptionData":
+        sources, judges, captions, held_out = split.sources, split.judges, split.training, split.validation
+        vocabulary = given or Vocabulary.of_captions(captions, settings.fewest_uses, sources[0].tokeniser)
         if len(vocabulary.words) <= END + 1:
             raise RegionfeatError(f"no word is used {settings.fewest_uses} times in the captions; --set fewest_uses=1")
+        report_cut(captions, settings.most_words, "captions")
         rows, reward = captions, None
         if settings.self_critical:
             rows, references = by_image(captions)

@@ -23,7 +23,7 @@ from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Output, Sizes, SoftmaxHead
 from regionfeat.train.heads.layers import masked_softmax, unit_scale
 from regionfeat.train.heads.recurrent import all_states
-from regionfeat.train.settings import Recipe, Settings, bounded
+from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
 
 LEVELS = ("word", "phrase", "question")
 
@@ -34,9 +34,9 @@ class CoAttentionSettings(Settings):
     small_data_recipe = Recipe("adam", batch_size=64, epochs=14, learning_rate=1e-3, decay="linear")
 
     clip: float = bounded(0.0, 0)
-    most_words: int = bounded(26, 1)
+    most_words: int = bounded(26, 1, LONGEST)
     most_answers: int = bounded(1000, 1)
-    width: int = bounded(512, 1)
+    width: int = bounded(512, 1, WIDEST)
     dropout: float = bounded(0.5, 0, below=1)
     # The paper's ablations. What is not attended to is averaged.
     attend: Literal["both", "image", "question"] = "both"

@@ -20,7 +20,7 @@ from torch.nn import functional
 from regionfeat.train.batch import PADDING, Batch, Graphs
 from regionfeat.train.heads.base import Head, Output, Sizes
 from regionfeat.train.heads.layers import linear, masked_softmax, unit_scale
-from regionfeat.train.settings import Recipe, Settings, bounded
+from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
 
 MFB_FACTORS = 5
 
@@ -31,9 +31,9 @@ class HanSettings(Settings):
     small_data_recipe = Recipe("adam", batch_size=64, epochs=10, learning_rate=1e-3, decay="linear")
     uses_graphs = True
 
-    most_words: int = bounded(30, 1)
-    width: int = bounded(512, 1)
-    glimpses: int = bounded(2, 1)
+    most_words: int = bounded(30, 1, LONGEST)
+    width: int = bounded(512, 1, WIDEST)
+    glimpses: int = bounded(2, 1, below=33)
     dropout: float = bounded(0.3, 0, below=1)
     input_dropout: float = bounded(0.1, 0, below=1)
     fusion: Literal["ban", "mfb"] = "ban"

@@ -16,12 +16,12 @@ from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output, Sizes
 from regionfeat.train.heads.layers import gated_tanh, linear, masked_softmax, unit_scale
 from regionfeat.train.heads.recurrent import last_state
-from regionfeat.train.settings import Settings, bounded
+from regionfeat.train.settings import WIDEST, Settings, bounded
 
 
 @dataclass(frozen=True)
 class TopDownSettings(Settings):
-    width: int = bounded(512, 1)
+    width: int = bounded(512, 1, WIDEST)
     dropout: float = bounded(0.3, 0, below=1)
 
 

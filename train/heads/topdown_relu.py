@@ -16,7 +16,7 @@ from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output, Sizes
 from regionfeat.train.heads.layers import linear, masked_softmax
 from regionfeat.train.heads.recurrent import last_state
-from regionfeat.train.settings import Recipe, Settings, bounded
+from regionfeat.train.settings import WIDEST, Recipe, Settings, bounded
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class TopDownReluSettings(Settings):
     recipe = Recipe("adamax", batch_size=512, epochs=30, learning_rate=2e-3, decay="constant")
     small_data_recipe = Recipe("adam", batch_size=64, epochs=14, learning_rate=1e-3, decay="linear")
 
-    width: int = bounded(1024, 1)
+    width: int = bounded(1024, 1, WIDEST)
     dropout: float = bounded(0.5, 0, below=1)
     attention_dropout: float = bounded(0.2, 0, below=1)
 
