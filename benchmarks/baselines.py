@@ -15,9 +15,9 @@ from benchmarks.fairness import import_quickly
 from benchmarks.measuring import seconds, warm_seconds
 from benchmarks.plain_detector import PlainDetector
 from benchmarks.plain_heads import PLAIN
-from regionfeat.data.dataset import Dataset
+from regionfeat.data.dataset.reader import Dataset
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS
-from regionfeat.graphs.settings import PARSER
+from regionfeat.graphs.defaults import PARSER
 from regionfeat.train.run import Run
 
 _CPU = torch.device("cpu")

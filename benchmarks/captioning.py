@@ -15,18 +15,18 @@ from benchmarks import plain_captioners as plain
 from benchmarks import synthetic
 from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
-from regionfeat.data.dataset import Dataset
-from regionfeat.data.text import TOKENISER
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.dataset.words import TOKENISER
 from regionfeat.train.batch import END, Batch
+from regionfeat.train.captioning.objective import CaptionData
 from regionfeat.train.captioning.search import Speaker, beam_search
-from regionfeat.train.captioning.training_data import CaptionData
-from regionfeat.train.devices import repeatable, training_device
-from regionfeat.train.examples import Rows
+from regionfeat.train.engine.devices import repeatable, training_device
+from regionfeat.train.engine.loop import Trainer
+from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.holdout import split_examples
-from regionfeat.train.loop import Trainer
+from regionfeat.train.inputs.examples import Rows
+from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.models import CAPTIONERS
-from regionfeat.train.schedule import Schedule
 
 BATCH_SIZE, BEAM, WORDS, VOCABULARY = 100, 5, 10, 10_000
 

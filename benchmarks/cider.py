@@ -16,8 +16,8 @@ from pycocoevalcap.cider.cider import Cider
 from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.text import caption_tokens
-from regionfeat.train.captioning.cider import CiderD
+from regionfeat.data.dataset.words import caption_tokens
+from regionfeat.train.scoring.cider import CiderD
 
 SAMPLES = 5
 

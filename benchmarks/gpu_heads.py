@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.fairness import as_baseline
 from benchmarks.plain_heads import PLAIN
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.devices import autocast, repeatable
+from regionfeat.train.engine.devices import autocast, repeatable
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Head, Sizes
 

@@ -12,7 +12,7 @@ from benchmarks import synthetic
 from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine, time_command
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.graphs.settings import PARSER
+from regionfeat.graphs.defaults import PARSER
 
 
 def spliced(questions: list[str], count: int) -> list[str]:

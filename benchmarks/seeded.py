@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from regionfeat.data.regions import Labels
-from regionfeat.extract import visual_genome as vg
+from regionfeat.extract.detectors import faster_rcnn as vg
 
 LABELS = Labels(tuple(f"object {n}" for n in range(1600)), tuple(f"attribute {n}" for n in range(400)))
 

@@ -6,15 +6,15 @@ from typing import Any
 from benchmarks.fairness import ALLOCATOR, import_quickly
 from benchmarks.measuring import Measurement, time_command
 from regionfeat.cli import run
-from regionfeat.pipelines import extraction
-from regionfeat.pipelines.extract_job import ExtractJob
+from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract.job import ExtractJob
 
 _PROGRAM = f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r}); from {__name__} import main; main()"
 
 
 class StockJob(ExtractJob):
     def load_model(self) -> Any:
-        import_quickly("regionfeat.pipelines.extractor", "regionfeat.extract.detectron2_engine")
+        import_quickly("regionfeat.extract.image_extractor", "regionfeat.extract.detectors.detectron2_engine")
         return super().load_model()
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from regionfeat.data.folders import STORE
-from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import Labels, Regions
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store.index import Entry, fold_journal
+from regionfeat.data.store.writer import StoreWriter
 from regionfeat.graphs.scene import geometric_scene_graph
 
 LABELS = Labels(tuple(f"thing{n}" for n in range(1600)), tuple(f"trait{n}" for n in range(400)))

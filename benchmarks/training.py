@@ -17,17 +17,17 @@ from benchmarks import synthetic
 from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from benchmarks.plain_heads import PLAIN
-from regionfeat.data.dataset import Dataset
-from regionfeat.data.text import TOKENISER
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.dataset.words import TOKENISER
+from regionfeat.train.answering.objective import TrainingData
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.devices import repeatable, training_device
-from regionfeat.train.examples import Examples, Rows
+from regionfeat.train.engine.devices import repeatable, training_device
+from regionfeat.train.engine.loop import Trainer
+from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.holdout import split_examples
-from regionfeat.train.loop import Trainer
-from regionfeat.train.schedule import Schedule
-from regionfeat.train.training_data import TrainingData
+from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.split import split_examples
 
 BATCH_SIZE = 512
 FULL_SIZE = 443_757  # so that each head takes its published recipe

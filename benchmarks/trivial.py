@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks import synthetic
 from regionfeat.cli import main
 from regionfeat.graphs.scene import geometric_scene_graph
-from regionfeat.pipelines import extraction
-from regionfeat.pipelines.extract_job import ExtractJob
+from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract.job import ExtractJob
 
 WIDTH = "TRIVIAL_FEATURE_WIDTH"
 

@@ -6,14 +6,23 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from regionfeat.data.dataset import dataset_gaps, match_of
+from regionfeat.data.dataset.reader import dataset_gaps, match_of
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import digest, read_json
-from regionfeat.data.folders import DATASET, DETECTOR, RELATION_RUN, REPORT, RUN, SHARD_FILES, STORE, kind_name
-from regionfeat.data.gaps import partial_fact
-from regionfeat.data.graph_origins import graph_origins
-from regionfeat.data.run import best_epoch, has_finished, read_metrics, run_gaps
-from regionfeat.data.store import Store
+from regionfeat.data.io.files import digest, read_json
+from regionfeat.data.manifests.folders import (
+    DATASET,
+    DETECTOR,
+    RELATION_RUN,
+    REPORT,
+    RUN,
+    SHARD_FILES,
+    STORE,
+    kind_name,
+)
+from regionfeat.data.manifests.run_files import best_epoch, has_finished, read_metrics, run_gaps
+from regionfeat.data.store.gaps import partial_fact
+from regionfeat.data.store.graph_origins import graph_origins
+from regionfeat.data.store.reader import Store
 
 
 def describe(path: str | os.PathLike[str]) -> dict[str, Any]:

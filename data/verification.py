@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.dataset import Dataset
+from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import DamagedError, RegionfeatError
-from regionfeat.data.files import read_json, write_json
-from regionfeat.data.folders import (
+from regionfeat.data.io.files import read_json, write_json
+from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.tables import among, read_table
+from regionfeat.data.manifests.folders import (
     DAMAGED,
     DATASET,
     DETECTOR,
@@ -22,9 +24,7 @@ from regionfeat.data.folders import (
     TRAINED_WEIGHTS,
     kind_name,
 )
-from regionfeat.data.index import SHARDS
-from regionfeat.data.progress import Progress
-from regionfeat.data.run import (
+from regionfeat.data.manifests.run_files import (
     BEST,
     LAST,
     METRICS,
@@ -35,9 +35,9 @@ from regionfeat.data.run import (
     require_relation_run_intact,
     run_gaps,
 )
-from regionfeat.data.shards import is_whole
-from regionfeat.data.store import Store
-from regionfeat.data.tables import among, read_table
+from regionfeat.data.store.index import SHARDS
+from regionfeat.data.store.reader import Store
+from regionfeat.data.store.shards import is_whole
 
 _log = logging.getLogger(__name__)
 

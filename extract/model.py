@@ -8,18 +8,19 @@ from torch import Tensor
 
 from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
 from regionfeat.data.regions import Regions
-from regionfeat.extract import detr, visual_genome
-from regionfeat.extract.architecture import PUBLISHED
-from regionfeat.extract.checkpoints import load_checkpoint
-from regionfeat.extract.detector import Candidates, Detector
-from regionfeat.extract.grid import GridDetector
-from regionfeat.extract.lanes import Lanes
-from regionfeat.extract.precision import EXACT, choose_precision
+from regionfeat.extract.detectors import detr
+from regionfeat.extract.detectors import faster_rcnn as visual_genome
+from regionfeat.extract.detectors.base import Candidates, Detector
+from regionfeat.extract.detectors.grid import GridDetector
 from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.res5 import SHRINKAGE
 from regionfeat.extract.selection import Selector
-from regionfeat.extract.tuned_engine import TunedEngine
-from regionfeat.extract.weights import DETR, IMAGENET
+from regionfeat.extract.streams import Lanes
+from regionfeat.extract.tuned.engine import TunedEngine
+from regionfeat.extract.tuned.precision import EXACT, choose_precision
+from regionfeat.extract.tuned.res5 import SHRINKAGE
+from regionfeat.extract.weights.architecture import PUBLISHED
+from regionfeat.extract.weights.checkpoints import load_checkpoint
+from regionfeat.extract.weights.finding import DETR, IMAGENET
 
 _SHRINKAGES = (1, 4, 16, 64)
 
@@ -93,7 +94,7 @@ class RegionModel:
             state = load_checkpoint(weights.checkpoint, detr.checkpoint_shapes(weights.labels), self.device)
             return detr.Detr(state, size, self.device), detr.FEATURE_WIDTH
         if weights.family == IMAGENET and grid:
-            from regionfeat.extract.imagenet import ImageNetResNet
+            from regionfeat.extract.detectors.imagenet import ImageNetResNet
 
             network = ImageNetResNet(weights.checkpoint, weights.side_files[0], size, self.device)
             return GridDetector(network, grid), network.feature_width
@@ -108,7 +109,7 @@ class RegionModel:
         if settings.engine == "tuned":
             return TunedEngine(state, self.precision, architecture, fast=settings.fast, dense=bool(settings.grid))
         try:
-            from regionfeat.extract.detectron2_engine import Detectron2Engine
+            from regionfeat.extract.detectors.detectron2_engine import Detectron2Engine
         except ImportError as error:
             raise RegionfeatError(
                 f"the detectron2 engine cannot be loaded ({error}). "

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 
 from regionfeat.data.errors import SettingError
-from regionfeat.data.files import digest
-from regionfeat.data.fingerprint import GIVEN_BOXES, Fingerprint
+from regionfeat.data.io.files import digest
+from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, Fingerprint
 from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
-from regionfeat.extract.weights import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
+from regionfeat.extract.weights.finding import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
 
 
 @dataclass(frozen=True)

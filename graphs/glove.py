@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regionfeat.data.dataset import WordVectors
+from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.errors import RegionfeatError
 
 _LARGEST = 3.4e38  # that float32 holds

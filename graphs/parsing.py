@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regionfeat.data.dataset import WordVectors
+from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.errors import RegionfeatError
 
 _UNUSED_COMPONENTS = ("tagger", "morphologizer", "senter", "attribute_ruler", "lemmatizer", "ner")

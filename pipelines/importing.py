@@ -10,28 +10,28 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.exchange.formats import FeatureFile, export_gaps, find_feature_files
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
-from regionfeat.data.files import Paths, as_paths, digest, output_path
-from regionfeat.data.fingerprint import Fingerprint, features_name, require_same
-from regionfeat.data.folders import STORE
-from regionfeat.data.gaps import StoreJob, store_gaps
-from regionfeat.data.index import Entry, fold_journal, folding, forget_failures
-from regionfeat.data.lookahead import look_ahead
-from regionfeat.data.numbering import require_numbering
-from regionfeat.data.progress import Progress
-from regionfeat.data.records import encode_regions
+from regionfeat.data.io.files import Paths, as_paths, digest, output_path
+from regionfeat.data.io.prefetch import look_ahead
+from regionfeat.data.io.progress import Progress
+from regionfeat.data.manifests.fingerprint import Fingerprint, features_name, require_same
+from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import NO_LABELS, Labels, Regions
-from regionfeat.data.shards import checksum_of
-from regionfeat.data.store import Failure, Store
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.store.gaps import StoreJob, store_gaps
+from regionfeat.data.store.index import Entry, fold_journal, folding, forget_failures
+from regionfeat.data.store.numbering import require_numbering
+from regionfeat.data.store.reader import Failure, Store
+from regionfeat.data.store.records import encode_regions
+from regionfeat.data.store.shards import checksum_of
+from regionfeat.data.store.writer import StoreWriter
 from regionfeat.data.verification import lost_images
-from regionfeat.extract.sources import describe_file, printable
-from regionfeat.extract.weights import DETR, VISUAL_GENOME, read_labels
+from regionfeat.extract.images.sources import describe_file, printable
+from regionfeat.extract.weights.finding import DETR, VISUAL_GENOME, read_labels
 from regionfeat.graphs.scene import geometric_scene_graph
 
 _SAMPLED_ROWS = 9

@@ -8,18 +8,18 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from regionfeat.data.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.folders import STORE
-from regionfeat.data.graph_origins import GraphOrigin, graph_origins
-from regionfeat.data.index import fold_journal, folding
-from regionfeat.data.progress import Progress
+from regionfeat.data.io.progress import Progress
+from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import Labels, Regions, SceneGraph, SceneObject
-from regionfeat.data.store import Store
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.store.graph_origins import GraphOrigin, graph_origins
+from regionfeat.data.store.index import fold_journal, folding
+from regionfeat.data.store.reader import Store
+from regionfeat.data.store.writer import StoreWriter
 from regionfeat.graphs.relations.run import RelationRun
-from regionfeat.graphs.relations.settings import GEOMETRIC
 from regionfeat.graphs.scene import with_geometric_edges
+from regionfeat.train.relations.recipe import GEOMETRIC
 
 EdgeFinder = Callable[[Regions, tuple[SceneObject, ...]], SceneGraph]
 

@@ -7,32 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from regionfeat.data.comparison import compare_stores as compare_stores
-    from regionfeat.data.dataset import open_dataset as open_dataset
+    from regionfeat.data.dataset.reader import open_dataset as open_dataset
     from regionfeat.data.description import describe as describe
     from regionfeat.data.errors import RegionfeatError as RegionfeatError
     from regionfeat.data.errors import UnreadableImageError as UnreadableImageError
-    from regionfeat.data.merging import merge_stores as merge_stores
     from regionfeat.data.regions import Regions as Regions
     from regionfeat.data.regions import Relation as Relation
-    from regionfeat.data.store import Store as Store
-    from regionfeat.data.store import open_store as open_store
+    from regionfeat.data.store.compare import compare_stores as compare_stores
+    from regionfeat.data.store.merge import merge_stores as merge_stores
+    from regionfeat.data.store.reader import Store as Store
+    from regionfeat.data.store.reader import open_store as open_store
     from regionfeat.data.verification import verify as verify
-    from regionfeat.extract.downloading import download_weights as download_weights
-    from regionfeat.extract.training.training import train_detector as train_detector
-    from regionfeat.graphs.relations.training import train_relations as train_relations
+    from regionfeat.extract.image_extractor import Extractor as Extractor
+    from regionfeat.extract.weights.offline_copy import download_weights as download_weights
     from regionfeat.pages.viewing import write_page as write_page
-    from regionfeat.pipelines.asking import ask_question as ask_question
-    from regionfeat.pipelines.captioning import caption_images as caption_images
-    from regionfeat.pipelines.exporting import export as export
-    from regionfeat.pipelines.extraction import extract_images as extract_images
-    from regionfeat.pipelines.extractor import Extractor as Extractor
+    from regionfeat.pipelines.export.plan import export as export
+    from regionfeat.pipelines.extract.plan import extract_images as extract_images
     from regionfeat.pipelines.importing import import_features as import_features
-    from regionfeat.pipelines.preparation import prepare_dataset as prepare_dataset
+    from regionfeat.pipelines.prepare.plan import prepare_dataset as prepare_dataset
     from regionfeat.pipelines.relating import relate_store as relate_store
-    from regionfeat.train.collate import collate as collate
-    from regionfeat.train.evaluation import evaluate_run as evaluate_run
-    from regionfeat.train.training import train_head as train_head
+    from regionfeat.prediction.ask import ask_question as ask_question
+    from regionfeat.prediction.caption import caption_images as caption_images
+    from regionfeat.train.detector.train import train_detector as train_detector
+    from regionfeat.train.inputs.collate import collate as collate
+    from regionfeat.train.relations.train import train_relations as train_relations
+    from regionfeat.train.scoring.evaluate import evaluate_run as evaluate_run
+    from regionfeat.train.train import train_head as train_head
 
 _HOMES = {
     "Extractor": "pipelines.extractor",

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from regionfeat.commands import checks, detector, learning, pages, relations, stores
+from regionfeat.commands.console import WITHIN_A_COMMAND, Commands
 from regionfeat.commands.options import PATH, device_option
-from regionfeat.console import WITHIN_A_COMMAND, Commands
-from regionfeat.data.startup import tune_own_process
+from regionfeat.pipelines.runners.process_tuning import tune_own_process
 
 _THE_PROGRAM = object()
 _COMMANDS = [
@@ -45,6 +45,6 @@ def run() -> None:
 @device_option
 def demo(out: Path, device: str | None) -> None:
     """Go from photos to a scored head, printing each command."""
-    from regionfeat.demo import run_demo
+    from regionfeat.demo.steps import run_demo
 
     run_demo(out, lambda arguments: main(arguments, "regionfeat", standalone_mode=False, obj=WITHIN_A_COMMAND), device)

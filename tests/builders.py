@@ -7,10 +7,10 @@ import json
 
 import numpy as np
 
-from regionfeat.data.folders import STORE
-from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import Labels, Regions
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store.index import Entry, fold_journal
+from regionfeat.data.store.writer import StoreWriter
 from regionfeat.graphs.scene import geometric_scene_graph
 
 LABELS = Labels(("cat", "dog", "traffic light", "cup"), ("red", "blue", "green"))

@@ -55,7 +55,7 @@ def pictures(tmp_path_factory):
 def detr_weights():
     from regionfeat.data.errors import WeightsUnavailableError
     from regionfeat.extract.settings import DETR_WEIGHTS
-    from regionfeat.extract.weights import find_weights
+    from regionfeat.extract.weights.finding import find_weights
 
     try:
         return find_weights(DETR_WEIGHTS).source

@@ -1,6 +1,6 @@
 import re
 
-from regionfeat import demo_data
+from regionfeat.demo import inputs as demo_data
 
 
 def test_the_demo_finds_objects_and_beats_the_blind_floor(cli, tmp_path, detr_weights, monkeypatch):

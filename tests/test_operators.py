@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import regionfeat
 from benchmarks import captioning, synthetic
-from regionfeat.extract import convolution, res5, tuned_engine
+from regionfeat.extract.tuned import convolution, res5
+from regionfeat.extract.tuned import engine as tuned_engine
 from regionfeat.graphs.relations.geometry import pair_geometry
 from regionfeat.train.models import CAPTIONERS, HEADS
 

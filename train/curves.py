@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from regionfeat.data.run import CURVES
+from regionfeat.data.manifests.run_files import CURVES
 
 
 def write_curves(run: Path, epoch: dict[str, Any]) -> None:

@@ -7,19 +7,19 @@ from typing import Any, Literal
 
 import torch
 
-from regionfeat.data.dataset import Dataset
+from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.fingerprint import require_same, require_same_features
-from regionfeat.data.folders import RUN
-from regionfeat.data.run import BEST, PHOTOS, read_vocabulary, run_gaps
-from regionfeat.data.tables import read_table
-from regionfeat.train.checkpoints import load_checkpoint
-from regionfeat.train.examples import Examples, Rows, read_examples
+from regionfeat.data.io.tables import read_table
+from regionfeat.data.manifests.fingerprint import require_same, require_same_features
+from regionfeat.data.manifests.folders import RUN
+from regionfeat.data.manifests.run_files import BEST, PHOTOS, read_vocabulary, run_gaps
+from regionfeat.train.engine.checkpoints import load_checkpoint
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.holdout import hold_out, photos_of
+from regionfeat.train.inputs.examples import Examples, Rows, read_examples
+from regionfeat.train.inputs.split import hold_out, photos_of
+from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.models import model_class
 from regionfeat.train.settings import Settings
-from regionfeat.train.vocabulary import Vocabulary
 
 
 def require_suitable(

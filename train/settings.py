@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from regionfeat.data.errors import SettingError
-from regionfeat.data.files import read_text
+from regionfeat.data.io.files import read_text
 
 WIDEST, LONGEST = 8193, 2001  # just over the limits on a layer's width and on a sentence's words
 

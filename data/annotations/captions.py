@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from regionfeat.data.annotations.questions import Naming, Question
+from regionfeat.data.annotations.records import Naming, Question
 
 
 class Caption(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
 from regionfeat.data.annotations.image_ids import published_number
-from regionfeat.data.annotations.questions import Question, Split, plain_text
+from regionfeat.data.annotations.records import Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 
 
 def find_splits(files: Sequence[Path]) -> list[Split]:

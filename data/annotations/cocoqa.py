@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from regionfeat.data.annotations.questions import Question, Split
+from regionfeat.data.annotations.records import Question, Split
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_text
+from regionfeat.data.io.files import read_text
 
 _NAMES = ("questions.txt", "img_ids.txt", "answers.txt", "types.txt")
 _TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from regionfeat.data.annotations.questions import Question, Split
+from regionfeat.data.annotations.records import Question, Split
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_text
+from regionfeat.data.io.files import read_text
 
 _IMAGE = re.compile(r"(?:\s(?:in|on|of))?(?:\s(?:the|this))?\s*\bimage(\d+)\b", re.IGNORECASE)
 

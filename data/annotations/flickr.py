@@ -7,9 +7,9 @@ from pathlib import Path
 
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.image_lists import only_listed
-from regionfeat.data.annotations.questions import WHOLE, Question, Split
+from regionfeat.data.annotations.records import WHOLE, Question, Split
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_text
+from regionfeat.data.io.files import read_text
 
 _LINE = re.compile(r"([^\t#]+)#\d+\s+(\S[^\t]*)")
 _FIRST_LINE = re.compile(r"^ *[^\s#,;]+\.\w+#\d+\s", re.MULTILINE)

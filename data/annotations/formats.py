@@ -10,7 +10,7 @@ from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, g
 from regionfeat.data.annotations.captions import image_name
 from regionfeat.data.annotations.glance import is_failed_download
 from regionfeat.data.annotations.image_lists import only_listed
-from regionfeat.data.annotations.questions import UNITS, WHOLE, Question, Split, Task
+from regionfeat.data.annotations.records import UNITS, WHOLE, Question, Split, Task
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {

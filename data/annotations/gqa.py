@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import Question, Split, plain_text
+from regionfeat.data.annotations.records import Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 
 _PART = re.compile(r"(.*_questions)_([0-9]+)\.json", re.IGNORECASE)
 

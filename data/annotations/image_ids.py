@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from regionfeat.data.annotations.questions import NUMBERINGS, Naming
+from regionfeat.data.annotations.records import NUMBERINGS, Naming
 from regionfeat.data.errors import RegionfeatError
 
 IMAGE_SUFFIXES = (

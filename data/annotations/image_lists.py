@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference
-from regionfeat.data.annotations.questions import Question
+from regionfeat.data.annotations.records import Question
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_text
+from regionfeat.data.io.files import read_text
 
 _log = logging.getLogger(__name__)
 

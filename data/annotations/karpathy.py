@@ -7,9 +7,9 @@ from typing import Any
 
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import WHOLE, Question, Split, plain_text
+from regionfeat.data.annotations.records import WHOLE, Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 
 _SPLIT_OF = {"train": "train", "restval": "train", "val": "val", "dev": "val", "test": "test"}
 

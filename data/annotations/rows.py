@@ -9,9 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regionfeat.data.annotations.questions import plain_text
+from regionfeat.data.annotations.records import plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import parse_json, read_text
+from regionfeat.data.io.files import parse_json, read_text
 
 _JSON_LINES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_LINES)

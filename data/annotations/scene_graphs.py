@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from regionfeat.data.annotations.questions import plain_text
+from regionfeat.data.annotations.records import plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 from regionfeat.data.regions import Relation, SceneGraph, SceneObject
 
 MOST_NODES = 10_000

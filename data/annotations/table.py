@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.captions import Caption, with_ids
-from regionfeat.data.annotations.questions import UNITS, Question, Split, Task, commonest
+from regionfeat.data.annotations.records import UNITS, Question, Split, Task, commonest
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, first_columns, read_rows
 from regionfeat.data.errors import RegionfeatError
 

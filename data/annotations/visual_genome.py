@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.questions import WHOLE, Question, Split, plain_text
+from regionfeat.data.annotations.records import WHOLE, Question, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 
 _IMAGE_DATA = "image_data.json"
 

@@ -14,8 +14,8 @@ from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.exchange.receipts import lost_files
 from regionfeat.data.exchange.writing import Writer
-from regionfeat.data.files import digest, read_json_lines
-from regionfeat.data.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
+from regionfeat.data.io.files import digest, read_json_lines
+from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
 
 WRITERS: dict[str, type[Writer]] = {
     "parquet": parquet.ParquetWriter,

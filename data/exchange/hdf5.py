@@ -16,9 +16,9 @@ from regionfeat.data.exchange.naming import trailing_numbers
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
-from regionfeat.data.files import NewFiles, read_json
+from regionfeat.data.io.files import NewFiles, read_json
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
-from regionfeat.data.store import Store
+from regionfeat.data.store.reader import Store
 
 _INDEX_SUFFIX = "_imgid2idx.pkl"
 _GQA_INDEX = "gqa_objects_info.json"

@@ -16,10 +16,10 @@ from regionfeat.data.exchange.naming import UnfitIdError, stems
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
-from regionfeat.data.files import NewFiles
+from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
-from regionfeat.data.shards import open_lmdb, put_all, writing_lmdb
-from regionfeat.data.store import Store
+from regionfeat.data.store.reader import Store
+from regionfeat.data.store.shards import open_lmdb, put_all, writing_lmdb
 
 _KEYS = b"keys"
 _PER_TRANSACTION = 100  # images: LMDB holds a transaction's writes in memory, and what was read stays mapped

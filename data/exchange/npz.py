@@ -13,7 +13,7 @@ from regionfeat.data.exchange.naming import stems, trailing_numbers
 from regionfeat.data.exchange.pickles import load_plain
 from regionfeat.data.exchange.reading import Row, attempt, first_of
 from regionfeat.data.exchange.writing import Part, Writer, optional_arrays
-from regionfeat.data.files import NewFiles
+from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 
 _LARGEST_ARRAY = 1 << 28

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple, get_args
 
-from regionfeat.data.annotations.questions import Naming
-from regionfeat.data.fingerprint import Fingerprint, features_name
+from regionfeat.data.annotations.records import Naming
+from regionfeat.data.manifests.fingerprint import Fingerprint, features_name
 from regionfeat.data.regions import Labels
 
 

@@ -17,11 +17,11 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import Part, Writer, described
-from regionfeat.data.files import NewFiles
-from regionfeat.data.folders import NUMBERED_PART
-from regionfeat.data.lookahead import look_ahead
-from regionfeat.data.records import scene_graph_from
+from regionfeat.data.io.files import NewFiles
+from regionfeat.data.io.prefetch import look_ahead
+from regionfeat.data.manifests.folders import NUMBERED_PART
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, Relation, SceneObject
+from regionfeat.data.store.records import scene_graph_from
 
 _GROUP_ROWS = 64  # about 10 MB, so that readers can stream
 _MATRICES = ("boxes", "features")

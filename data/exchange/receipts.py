@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from regionfeat.data.exchange.mmf import data_file
-from regionfeat.data.files import read_json, write_json
-from regionfeat.data.folders import RECEIPTS
+from regionfeat.data.io.files import read_json, write_json
+from regionfeat.data.manifests.folders import RECEIPTS
 
 FINAL = "final"  # the receipt for a format's one file
 

@@ -9,9 +9,9 @@ from typing import Any
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.naming import UnfitIdError, stems
 from regionfeat.data.exchange.writing import OneFileWriter, Part
-from regionfeat.data.files import NewFiles
+from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import Regions
-from regionfeat.data.store import Store
+from regionfeat.data.store.reader import Store
 
 _log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.naming import stems, trailing_numbers
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import Part, Writer
-from regionfeat.data.files import NewFiles
-from regionfeat.data.folders import NUMBERED_PART
+from regionfeat.data.io.files import NewFiles
+from regionfeat.data.manifests.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
 
 # After the id. LXMERT has the height first.

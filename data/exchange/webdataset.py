@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regionfeat.data.exchange.writing import Part, Writer, described
-from regionfeat.data.files import NewFiles
-from regionfeat.data.folders import NUMBERED_PART
+from regionfeat.data.io.files import NewFiles
+from regionfeat.data.manifests.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
 
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.exchange.origin import Origin
-from regionfeat.data.files import NewFiles
+from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
-from regionfeat.data.store import Store
+from regionfeat.data.store.reader import Store
 
 DRAFT_SUFFIX = ".unfinished"
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from regionfeat.data.annotations.boxes import AnnotatedImage
-from regionfeat.data.comparison import box_overlaps
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.numbering import finder_in
-from regionfeat.data.progress import Progress
-from regionfeat.data.store import Store
+from regionfeat.data.io.progress import Progress
+from regionfeat.data.store.compare import box_overlaps
+from regionfeat.data.store.numbering import finder_in
+from regionfeat.data.store.reader import Store
 
 _COMPONENTS = 128
 _SAMPLED_IMAGES = 500

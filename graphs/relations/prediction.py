@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor
 
-from regionfeat.data.comparison import box_overlaps
+from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
+from regionfeat.data.manifests.run_files import BEST, VOCABULARY
 from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
-from regionfeat.data.run import BEST, VOCABULARY
-from regionfeat.data.text import tokenise
+from regionfeat.data.store.compare import box_overlaps
 from regionfeat.graphs.relations.head import UNKNOWN, PairScores, RelationHead, Sizes
 from regionfeat.graphs.relations.run import RelationRun
 from regionfeat.graphs.relations.words import label_vectors

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.fingerprint import Fingerprint, require_same_features
-from regionfeat.data.folders import RELATION_RUN
-from regionfeat.data.run import require_relation_run_intact
+from regionfeat.data.manifests.fingerprint import Fingerprint, require_same_features
+from regionfeat.data.manifests.folders import RELATION_RUN
+from regionfeat.data.manifests.run_files import require_relation_run_intact
 
 _SELECTION = ("regions", "confidence", "nms_iou", "fast")
 

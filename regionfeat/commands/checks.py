@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 import regionfeat
+from regionfeat.commands.console import FAILED, show, show_partial
 from regionfeat.commands.options import PATH, json_option
-from regionfeat.console import FAILED, show, show_partial
-from regionfeat.data.defaults import COMPARED_IMAGES
+from regionfeat.data.store.defaults import COMPARED_IMAGES
 
 
 @click.command()

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 import regionfeat
+from regionfeat.commands.console import PARTLY_DONE, show
 from regionfeat.commands.options import PATH, device_option, json_option, overwrite_option
-from regionfeat.console import PARTLY_DONE, show
-from regionfeat.extract.training.settings import CHOICES, PRESETS, DetectorSettings
+from regionfeat.train.detector.presets import CHOICES, PRESETS, DetectorSettings
 
 
 def _setting(name: str, kind: type, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import regionfeat
+from regionfeat.commands.console import PARTLY_DONE, show, show_partial
 from regionfeat.commands.options import (
     PATH,
     BeamCommand,
@@ -15,11 +16,10 @@ from regionfeat.commands.options import (
     overwrite_option,
     partial_option,
 )
-from regionfeat.console import PARTLY_DONE, show, show_partial
 from regionfeat.data.annotations.formats import FORMATS
-from regionfeat.data.answers import NORMALISERS
-from regionfeat.data.run import score_in_words
-from regionfeat.graphs import settings as graphs
+from regionfeat.data.dataset.answers import NORMALISERS
+from regionfeat.data.manifests.run_files import score_in_words
+from regionfeat.graphs import defaults as graphs
 
 
 @click.command(cls=BeamCommand)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from regionfeat.data.annotations.questions import NUMBERINGS
+from regionfeat.data.annotations.records import NUMBERINGS
 
 PATH = click.Path(path_type=Path)
 

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import regionfeat
+from regionfeat.commands.console import PARTLY_DONE, show
 from regionfeat.commands.options import PATH, device_option, json_option
-from regionfeat.console import PARTLY_DONE, show
-from regionfeat.extract.sources import printable
-from regionfeat.pages.settings import MOST_CAPTIONS, SAMPLE
+from regionfeat.extract.images.sources import printable
+from regionfeat.pages.sampling import MOST_CAPTIONS, SAMPLE
 
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the page.")
 

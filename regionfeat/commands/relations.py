@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import regionfeat
+from regionfeat.commands.console import show
 from regionfeat.commands.options import PATH, json_option, overwrite_option, partial_option
-from regionfeat.console import show
-from regionfeat.graphs.relations.settings import RelationSettings
-from regionfeat.graphs.settings import PARSER
+from regionfeat.graphs.defaults import PARSER
+from regionfeat.train.relations.recipe import RelationSettings
 
 _DEFAULTS = RelationSettings()
 

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 import regionfeat
+from regionfeat.commands.console import PARTLY_DONE, shortened, show_partial
 from regionfeat.commands.options import (
     PATH,
     BeamCommand,
@@ -16,8 +17,7 @@ from regionfeat.commands.options import (
     overwrite_option,
     partial_option,
 )
-from regionfeat.console import PARTLY_DONE, shortened, show_partial
-from regionfeat.data.defaults import SHARD_SIZE
+from regionfeat.data.store.defaults import SHARD_SIZE
 from regionfeat.extract import settings as extraction
 
 _EXTRACTION = extraction.ExtractionSettings()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from regionfeat.data.regions import Regions
+from regionfeat.pages.drawing.picture import Box, Picture, draw_picture
 from regionfeat.pages.photos import Photo
-from regionfeat.pages.picture import Box, Picture, draw_picture
+from regionfeat.train.answering.answer import Attention
 from regionfeat.train.captioning.caption import Caption
-from regionfeat.train.explanation import Attention
 
 
 class WordCard(NamedTuple):

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from regionfeat.data.text import TOKENISER, caption_tokens
+from regionfeat.data.dataset.words import TOKENISER, caption_tokens
 from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.choosing import named_images
 from regionfeat.pages.data_pages import rows_by_image
 from regionfeat.pages.photos import Album
-from regionfeat.pages.settings import PageSettings
-from regionfeat.train.captioning.cider import CiderD
-from regionfeat.train.captioning.describing import Describer, by_image, describe
-from regionfeat.train.captioning.scores import score_captions
-from regionfeat.train.examples import Examples, Rows, read_examples
-from regionfeat.train.review import Questions, trained_on_images, with_unseen
+from regionfeat.pages.sampling import PageSettings
+from regionfeat.train.captioning.prediction import Describer, by_image, describe
+from regionfeat.train.inputs.examples import Examples, Rows, read_examples
 from regionfeat.train.run import Run
+from regionfeat.train.scoring.caption_metrics import score_captions
+from regionfeat.train.scoring.cider import CiderD
+from regionfeat.train.scoring.unseen import Questions, trained_on_images, with_unseen
 
 MOST_SCORED = 1000
 

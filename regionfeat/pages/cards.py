@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from regionfeat.data.regions import Regions
+from regionfeat.pages.drawing.picture import Picture, draw_picture
+from regionfeat.pages.drawing.scene_graph import SceneDrawing, draw_scene
+from regionfeat.pages.drawing.tree import TreeDrawing, draw_tree
 from regionfeat.pages.photos import Photo
-from regionfeat.pages.picture import Picture, draw_picture
 from regionfeat.pages.scene import Scene
-from regionfeat.pages.scene_drawing import SceneDrawing, draw_scene
-from regionfeat.pages.tree_drawing import TreeDrawing, draw_tree
-from regionfeat.train.explanation import Explanation
+from regionfeat.train.answering.answer import Explanation
 
 Row = Mapping[str, Any]  # of one of a dataset's tables
 

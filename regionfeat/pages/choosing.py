@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.pages.settings import PageSettings
+from regionfeat.pages.sampling import PageSettings
 
 
 def choose_images(image_ids: Sequence[str], settings: PageSettings, holder: object) -> tuple[list[str], str]:

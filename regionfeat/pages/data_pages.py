@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from regionfeat.data.dataset import Dataset
-from regionfeat.data.store import Store
-from regionfeat.data.tables import among
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.io.tables import among
+from regionfeat.data.store.reader import Store
 from regionfeat.pages.cards import Row, image_card, question_card
 from regionfeat.pages.choosing import choose_images
 from regionfeat.pages.photos import Album
 from regionfeat.pages.rendering import Page
-from regionfeat.pages.settings import PageSettings
+from regionfeat.pages.sampling import PageSettings
 
 _QUESTIONS_PER_IMAGE = 3  # of a sampled image; one that is named shows all
 

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from regionfeat.data.annotations.image_ids import ImageFinder
-from regionfeat.data.annotations.questions import Naming
+from regionfeat.data.annotations.records import Naming
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.data.numbering import numbered_ids
 from regionfeat.data.regions import Regions
-from regionfeat.data.store import Store
-from regionfeat.extract.decoding import decode_image
-from regionfeat.extract.sources import describe_file, find_images
+from regionfeat.data.store.numbering import numbered_ids
+from regionfeat.data.store.reader import Store
+from regionfeat.extract.images.decoding import decode_image
+from regionfeat.extract.images.sources import describe_file, find_images
 
 _LONGEST_SIDE = 800
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".avif")

@@ -12,8 +12,8 @@ import jinja2
 from markupsafe import Markup
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import output_path, replacing
-from regionfeat.pages.shapes import shortened
+from regionfeat.data.io.files import output_path, replacing
+from regionfeat.pages.drawing.shapes import shortened
 
 
 class Page(NamedTuple):

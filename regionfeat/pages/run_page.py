@@ -9,24 +9,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regionfeat.data.dataset import Dataset
+from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.run import best_epoch, has_finished, read_metrics
-from regionfeat.data.tables import among
+from regionfeat.data.io.tables import among
+from regionfeat.data.manifests.run_files import best_epoch, has_finished, read_metrics
 from regionfeat.pages.caption_review import review_captions
 from regionfeat.pages.cards import AnswerCard, answer_card
 from regionfeat.pages.choosing import named_images
-from regionfeat.pages.curve_drawing import draw_curve
 from regionfeat.pages.data_pages import origin, rows_by_image
+from regionfeat.pages.drawing.curve import draw_curve
 from regionfeat.pages.photos import Album
 from regionfeat.pages.rendering import Page
-from regionfeat.pages.settings import PageSettings
-from regionfeat.train.devices import training_device
-from regionfeat.train.examples import Rows
-from regionfeat.train.explaining import explain
-from regionfeat.train.review import Questions, answers_to, questions_for, trained_on_examples, with_unseen
+from regionfeat.pages.sampling import PageSettings
+from regionfeat.train.answering.attention import explain
+from regionfeat.train.engine.devices import training_device
+from regionfeat.train.inputs.examples import Rows
 from regionfeat.train.run import Run
-from regionfeat.train.scores import answer_scores, mean_by, percent
+from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
+from regionfeat.train.scoring.unseen import Questions, answers_to, questions_for, trained_on_examples, with_unseen
 
 MOST_SCORED = 5000
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
+from regionfeat.data.manifests.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
 from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.cards import answer_card
 from regionfeat.pages.data_pages import dataset_page, store_page
 from regionfeat.pages.photos import read_photo
 from regionfeat.pages.rendering import Page, render, require_free
-from regionfeat.pages.settings import SAMPLE, PageSettings
-from regionfeat.pipelines.asking import Reply
-from regionfeat.pipelines.captioning import CaptionedPhoto
+from regionfeat.pages.sampling import SAMPLE, PageSettings
+from regionfeat.prediction.ask import Reply
+from regionfeat.prediction.caption import CaptionedPhoto
 
 
 def write_page(

@@ -12,7 +12,7 @@ import pytest
 
 import regionfeat
 from benchmarks import trivial
-from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract import plan as extraction
 from tests.builders import files_in, make_regions, make_store, write_tsv
 from tests.graphs.test_relations import write_vrd
 from tests.pipelines import jobs
@@ -76,7 +76,7 @@ def test_relations_stop_at_a_loss_that_is_not_finite_and_keep_the_old_run(chain,
     command = ["train-relations", write_vrd(Path(), "train", 20, 0), "--epochs", 1, "--out", "run", "--vectors"]
     chain(*command, "none")
     before = files_in(Path("run"))
-    monkeypatch.setattr("regionfeat.graphs.relations.loop._LEARNING_RATE", 1e30)
+    monkeypatch.setattr("regionfeat.train.relations.task._LEARNING_RATE", 1e30)
     assert "not finite" in chain(*command, "none", "--overwrite", status=1)
     assert files_in(Path("run")) == before
     chain("verify", "run")

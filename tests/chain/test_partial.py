@@ -9,8 +9,8 @@ import pytest
 
 import regionfeat
 from benchmarks import trivial
-from regionfeat.data.store_writer import StoreWriter
-from regionfeat.pipelines import extraction
+from regionfeat.data.store.writer import StoreWriter
+from regionfeat.pipelines.extract import plan as extraction
 from tests.builders import write_tsv, write_vqa
 from tests.pipelines import jobs
 

@@ -8,7 +8,7 @@ import pytest
 
 import regionfeat
 from benchmarks import trivial
-from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract import plan as extraction
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_table, write_tsv
 
 PUBLISHED = "trainval_resnet101_faster_rcnn_genome_36.tsv"

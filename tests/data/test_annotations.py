@@ -5,8 +5,8 @@ import pytest
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
+from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.text import tokenise
 from tests.builders import write_cocoqa, write_vqa
 
 COCOQA = [(9, "what is on the mat", "cat", 0), (25, "how many dogs are there", "two", 1)]

@@ -4,10 +4,10 @@ import pytest
 
 import regionfeat
 from regionfeat.data.annotations.formats import read_annotations
+from regionfeat.data.dataset.words import caption_text, caption_tokens
 from regionfeat.data.description import describe
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.text import caption_text, caption_tokens
-from regionfeat.train.captioning.scores import write_results
+from regionfeat.train.scoring.caption_metrics import write_results
 from tests.builders import coco_name, make_regions, make_store, write_captions
 
 TOKENS = "a.jpg#0\tA dog .\na.jpg#1\tA pup .\nb.jpg.1#0\tNo photo .\nb.jpg#0\tA cat .\nc.jpg#0\tThe #1 cup .\n"

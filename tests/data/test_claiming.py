@@ -1,5 +1,5 @@
-from regionfeat.data.files import temporary_path
-from regionfeat.data.folders import STORE
+from regionfeat.data.io.files import temporary_path
+from regionfeat.data.manifests.folders import STORE
 
 
 def test_a_job_that_outlives_a_worker_sweeps_its_file(tmp_path):

@@ -16,12 +16,12 @@ import pytest
 from torch.utils.data import DataLoader
 
 import regionfeat
-from regionfeat.data import shards
 from regionfeat.data.errors import DamagedError, RegionfeatError
-from regionfeat.data.index import Entry, fold_journal
-from regionfeat.data.records import encode_regions
 from regionfeat.data.regions import Regions
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store import shards
+from regionfeat.data.store.index import Entry, fold_journal
+from regionfeat.data.store.records import encode_regions
+from regionfeat.data.store.writer import StoreWriter
 from tests.builders import LABELS, add_to_store, assert_same_regions, make_regions, make_store
 
 

@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from regionfeat.data.text import caption_text, caption_tokens, tokenise
+from regionfeat.data.dataset.words import caption_text, caption_tokens, tokenise
 
 
 @pytest.mark.parametrize(

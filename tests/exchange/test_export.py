@@ -19,7 +19,7 @@ from regionfeat.data.annotations.scene_graphs import read_scene_graphs
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.formats import WRITERS
 from regionfeat.data.regions import OPTIONAL_COLUMNS
-from regionfeat.data.store import Store
+from regionfeat.data.store.reader import Store
 from tests.builders import add_to_store, assert_same_regions, coco_name, make_regions, make_store, write_cocoqa
 
 IMPORTABLE = [

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 import regionfeat
 from benchmarks.agreement import cosines
-from regionfeat.extract.grid import _shares
-from regionfeat.extract.scaling import Scaling
+from regionfeat.extract.detectors.grid import _shares
+from regionfeat.extract.detectors.scaling import Scaling
 
 SMALL = {"size": 128, "device": "cpu"}
 

@@ -23,15 +23,15 @@ import regionfeat
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.regions import Labels
-from regionfeat.extract import visual_genome as vg
-from regionfeat.extract.training import examples, vocabulary
-from regionfeat.extract.training.exclusion import without_listed
-from regionfeat.extract.training.network import attribute_loss, load_sample
-from regionfeat.extract.training.precision_recall import average_precisions, judge
-from regionfeat.extract.training.settings import choose_settings
-from regionfeat.extract.training.standardising import standardised_layer
-from regionfeat.extract.training.start import find_start
-from regionfeat.extract.weights import find_weights
+from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.weights.finding import find_weights
+from regionfeat.train.detector import examples, vocabulary
+from regionfeat.train.detector.exclusion import without_listed
+from regionfeat.train.detector.network import attribute_loss, load_sample
+from regionfeat.train.detector.precision_recall import average_precisions, judge
+from regionfeat.train.detector.presets import choose_settings
+from regionfeat.train.detector.standardising import standardised_layer
+from regionfeat.train.detector.start import find_start
 
 WIDTH, HEIGHT = 64, 48
 # Each picture's shapes: name, colour, and x, y, w, h.

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.extract.decoding import decode_image
-from regionfeat.extract.sources import find_images
+from regionfeat.extract.images.decoding import decode_image
+from regionfeat.extract.images.sources import find_images
 
 
 @pytest.fixture

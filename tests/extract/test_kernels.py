@@ -7,14 +7,15 @@ from torch.nn import functional
 from torchvision.ops import nms, roi_pool
 
 from benchmarks.plain_detector import confidence_after_nms
-from regionfeat.extract import convolution, pooling, proposals, selection
-from regionfeat.extract.convolution import Convolution, Integers, QuantisedConvolution, cpu_has_int8
-from regionfeat.extract.detector import resized_shape
-from regionfeat.extract.fourier import FourierConvolution
-from regionfeat.extract.screening import CAREFUL, USUAL, screened_features
+from regionfeat.extract import selection
+from regionfeat.extract.detectors.base import resized_shape
 from regionfeat.extract.selection import Selector
 from regionfeat.extract.settings import SelectionRule
-from regionfeat.extract.winograd import WinogradConvolution
+from regionfeat.extract.tuned import convolution, pooling, proposals
+from regionfeat.extract.tuned.convolution import Convolution, Integers, QuantisedConvolution, cpu_has_int8
+from regionfeat.extract.tuned.fourier import FourierConvolution
+from regionfeat.extract.tuned.screening import CAREFUL, USUAL, screened_features
+from regionfeat.extract.tuned.winograd import WinogradConvolution
 
 
 def random_boxes(count, width, height):

@@ -14,11 +14,13 @@ from benchmarks import seeded
 from benchmarks.agreement import agreement, cosines
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.errors import WeightsUnavailableError
-from regionfeat.extract import convolution, lanes, res5, tuned_engine
-from regionfeat.extract.precision import usable_precisions
+from regionfeat.extract import streams as lanes
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS, ExtractionSettings
-from regionfeat.extract.weights import find_weights
+from regionfeat.extract.tuned import convolution, res5
+from regionfeat.extract.tuned import engine as tuned_engine
+from regionfeat.extract.tuned.precision import usable_precisions
+from regionfeat.extract.weights.finding import find_weights
 
 CPU = torch.device("cpu")
 

@@ -12,12 +12,13 @@ import torch
 
 import regionfeat
 from benchmarks import seeded
-from regionfeat.data import progress
 from regionfeat.data.errors import WeightsUnavailableError
-from regionfeat.data.files import file_digest
-from regionfeat.extract import published, transfer, weights
+from regionfeat.data.io import progress
+from regionfeat.data.io.files import file_digest
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
-from regionfeat.extract.weights import find_weights
+from regionfeat.extract.weights import finding as weights
+from regionfeat.extract.weights import published, transfer
+from regionfeat.extract.weights.finding import find_weights
 from tests.extract.mirror import Mirror
 
 NAME = "pytorch_model.bin"
@@ -51,7 +52,7 @@ def start_fetching(mirror):
     """Starts a process that prints the hash of the file that it is given."""
     code = f"""
 import logging
-from regionfeat.extract.published import PublishedFile, fetch, file_digest
+from regionfeat.extract.weights.published import PublishedFile, fetch, file_digest
 logging.basicConfig(level=logging.INFO)
 print(file_digest(fetch({published.CHECKPOINT!r})))"""
     processes = []
@@ -123,8 +124,8 @@ def test_download_writes_a_folder_that_a_mirror_can_serve(cli, mirror, tmp_path)
 
 def test_fine_tuning_starts_from_the_download(mirror, cache):
     pytest.importorskip("detectron2")
-    from regionfeat.extract.training.settings import choose_settings
-    from regionfeat.extract.training.start import find_start
+    from regionfeat.train.detector.presets import choose_settings
+    from regionfeat.train.detector.start import find_start
 
     assert find_start(choose_settings("small", {}), VISUAL_GENOME_WEIGHTS, None).file == cache / NAME
 

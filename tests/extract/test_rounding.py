@@ -5,14 +5,14 @@ import torch
 from torch.nn import functional
 
 from benchmarks import seeded
-from regionfeat.extract import tuned_engine
-from regionfeat.extract import visual_genome as vg
-from regionfeat.extract.convolution import cpu_has_int8
-from regionfeat.extract.precision import EXACT, INT8, usable_precisions
-from regionfeat.extract.quantised import QuantisedRes5, RoundingError
-from regionfeat.extract.res5 import Res5
+from regionfeat.extract.detectors import faster_rcnn as vg
 from regionfeat.extract.selection import Selector
 from regionfeat.extract.settings import SelectionRule
+from regionfeat.extract.tuned import engine as tuned_engine
+from regionfeat.extract.tuned.convolution import cpu_has_int8
+from regionfeat.extract.tuned.precision import EXACT, INT8, usable_precisions
+from regionfeat.extract.tuned.quantised import QuantisedRes5, RoundingError
+from regionfeat.extract.tuned.res5 import Res5
 
 ROUNDED = [choice for choice in usable_precisions(torch.device("cpu"), fast=True) if choice.estimates != torch.float32]
 BLOCK = "roi_heads.res5.0"

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.extract import weights
-from regionfeat.extract.checkpoints import load_checkpoint
 from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.extract.weights import finding as weights
+from regionfeat.extract.weights.checkpoints import load_checkpoint
 
 SHAPES = {"a.weight": (2, 3), "a.bias": (2,)}
 CPU = torch.device("cpu")

@@ -13,18 +13,18 @@ import regionfeat
 from benchmarks import trivial
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.folders import RELATION_RUN, STORE
+from regionfeat.data.manifests.folders import RELATION_RUN, STORE
 from regionfeat.data.regions import Labels, Regions, Relation
-from regionfeat.data.store_writer import StoreWriter
-from regionfeat.graphs.relations.corpus import Corpus, UnrelatedPairs, read_related_images
+from regionfeat.data.store.writer import StoreWriter
 from regionfeat.graphs.relations.head import PairScores
 from regionfeat.graphs.relations.prediction import RelationPredictor
-from regionfeat.graphs.relations.prior import FrequencyPrior
 from regionfeat.graphs.relations.run import RelationRun
-from regionfeat.graphs.relations.scores import Scorer
 from regionfeat.graphs.relations.words import label_words
 from regionfeat.graphs.scene import geometric_scene_graph
-from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.train.relations.corpus import Corpus, UnrelatedPairs, read_related_images
+from regionfeat.train.relations.prior import FrequencyPrior
+from regionfeat.train.relations.scores import Scorer
 from tests import builders
 from tests.pipelines import jobs
 

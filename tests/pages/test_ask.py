@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import regionfeat
-from regionfeat.data.folders import RUN
+from regionfeat.data.manifests.folders import RUN
 from regionfeat.train.heads import HEADS
 from regionfeat.train.run import Run
 

@@ -11,15 +11,15 @@ import pytest
 from PIL import Image
 
 import regionfeat
-from regionfeat.data.folders import STORE
-from regionfeat.data.index import Entry, fold_journal
+from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
-from regionfeat.data.store_writer import StoreWriter
-from regionfeat.extract.sources import describe_file
+from regionfeat.data.store.index import Entry, fold_journal
+from regionfeat.data.store.writer import StoreWriter
+from regionfeat.extract.images.sources import describe_file
 from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.pages.drawing.scene_graph import WIDTH, draw_scene
 from regionfeat.pages.scene import Scene
-from regionfeat.pages.scene_drawing import WIDTH, draw_scene
-from regionfeat.train.explanation import Attention
+from regionfeat.train.answering.answer import Attention
 from tests.builders import coco_name, colour_questions, make_regions, make_store, write_cocoqa
 from tests.test_package import modules_loaded_by
 

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import trivial
-from regionfeat.pipelines import extraction
+from regionfeat.pipelines.extract import plan as extraction
 from tests.pipelines import jobs
 
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 import regionfeat
 from benchmarks.seeded import write_pictures
-from regionfeat.data import hardware
-from regionfeat.data.folders import STORE
+from regionfeat.data.manifests.folders import STORE
+from regionfeat.extract import hardware
 from tests.builders import assert_same_regions
 
 

@@ -3,8 +3,8 @@ import os
 import pytest
 
 import regionfeat
-from regionfeat.data.index import Entry
-from regionfeat.data.store_writer import StoreWriter
+from regionfeat.data.store.index import Entry
+from regionfeat.data.store.writer import StoreWriter
 from tests.builders import add_to_store, make_regions, make_store
 from tests.pipelines import jobs
 

@@ -6,7 +6,7 @@ import pytest
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.pipelines import preparation
+from regionfeat.pipelines.prepare import plan as preparation
 from tests.builders import add_to_store, coco_name, make_regions, make_store, write_cocoqa, write_vqa
 
 ROWS = [

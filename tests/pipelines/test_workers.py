@@ -14,9 +14,9 @@ import pytest
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.pipelines.job import Job
-from regionfeat.pipelines.runner import Scale, open_runner
-from regionfeat.pipelines.worker_process import WorkerProcess
+from regionfeat.pipelines.runners.job import Job
+from regionfeat.pipelines.runners.runner import Scale, open_runner
+from regionfeat.pipelines.runners.worker_process import WorkerProcess
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa
 from tests.pipelines import jobs
 

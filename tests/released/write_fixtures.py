@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 import regionfeat
-from regionfeat import demo_data
+from regionfeat.demo import inputs as demo_data
 
 OBJECTS, COLOURS = ("cat", "dog", "cup", "lamp"), ("red", "blue", "green")
 NARROW = ["--set", "width=8", "--set", "holdout=0.25"]

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.text import caption_text, caption_tokens
-from regionfeat.train.captioning import java_scores as java
-from regionfeat.train.captioning.cider import CiderD
-from regionfeat.train.captioning.scores import score_captions
+from regionfeat.data.dataset.words import caption_text, caption_tokens
+from regionfeat.train.scoring import java_scores as java
+from regionfeat.train.scoring.caption_metrics import score_captions
+from regionfeat.train.scoring.cider import CiderD
 
 pytest.importorskip("pycocoevalcap")
 from pycocoevalcap.bleu.bleu import Bleu

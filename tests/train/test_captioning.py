@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.files import read_json
-from regionfeat.train import loop
-from regionfeat.train.schedule import Schedule
+from regionfeat.data.io.files import read_json
+from regionfeat.train.engine import loop
+from regionfeat.train.engine.schedules import Schedule
 from tests.builders import coco_name, make_regions, make_store, write_captions
 from tests.train.test_training import same_weights
 

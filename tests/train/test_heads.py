@@ -10,11 +10,11 @@ from torch.nn import functional
 import regionfeat
 from benchmarks.plain_heads import PLAIN
 from regionfeat.train.batch import Graphs
-from regionfeat.train.examples import Examples, read_examples
-from regionfeat.train.graphs import node_words
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Sizes
-from regionfeat.train.vocabulary import Vocabulary
+from regionfeat.train.inputs.examples import Examples, read_examples
+from regionfeat.train.inputs.graphs import node_words
+from regionfeat.train.inputs.vocabulary import Vocabulary
 
 CPU = torch.device("cpu")
 ROWS = np.array([9, 0, 1, 2, 30, 3, 31, 4])

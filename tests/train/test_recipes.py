@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import regionfeat
-from regionfeat.data.files import read_json
+from regionfeat.data.io.files import read_json
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_vqa
 
 RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
@@ -118,7 +118,7 @@ def test_gqa(cli, folder):
 
 
 def test_coco_captions(cli, folder, monkeypatch):
-    monkeypatch.setattr("regionfeat.train.captioning.evaluation.java_scores", lambda *_: {})
+    monkeypatch.setattr("regionfeat.train.scoring.captions.java_scores", lambda *_: {})
     images = [
         {
             "filepath": "train2014",

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from regionfeat.data.answers import normalise_answer
+from regionfeat.data.dataset.answers import normalise_answer
 from regionfeat.train.batch import UNKNOWN
-from regionfeat.train.scores import answer_scores
-from regionfeat.train.vocabulary import Vocabulary
-from regionfeat.train.wups import Wups
+from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.scoring.accuracy import answer_scores
+from regionfeat.train.scoring.wups import Wups
 
 
 def score(prediction, references):

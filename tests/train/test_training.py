@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.run import read_metrics
-from regionfeat.train import loop
+from regionfeat.data.manifests.run_files import read_metrics
+from regionfeat.train.answering.objective import TrainingData
+from regionfeat.train.engine import loop
+from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads import HEADS
-from regionfeat.train.holdout import split_examples
-from regionfeat.train.schedule import Schedule
+from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.settings import Settings
-from regionfeat.train.training_data import TrainingData
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_vqa
 
 QUICK = {"width": 16, "epochs": 3}

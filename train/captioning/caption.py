@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from regionfeat.data.text import caption_text
+from regionfeat.data.dataset.words import caption_text
 
 
 class Caption(NamedTuple):

@@ -1,0 +1,1 @@
+"""Datasets: questions or captions that are joined to a store."""

@@ -1,0 +1,1 @@
+"""Files, Parquet tables, progress and prefetching."""

@@ -1,0 +1,1 @@
+"""What each kind of folder says of itself, and the rules that all kinds share."""

@@ -1,0 +1,1 @@
+"""Stores: each image's regions and scene graph, in sealed shards."""

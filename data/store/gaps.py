@@ -1,0 +1,85 @@
+"""What a store still lacks. A job that ends well closes only its own gaps, and never those of another job."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.io.files import remove
+from regionfeat.data.io.tables import among, read_table, write_table
+from regionfeat.data.manifests.folders import PENDING, STORE
+
+# Why a store is not whole, by cause: one of these two, or the path of an input that was itself not whole.
+Gaps = dict[str, str]
+JOB, PARTS = "job", "parts"
+STOPPED = "a job was stopped before it had stored every image"
+
+_PENDING_SCHEMA = pa.schema({"id": pa.string(), "source": pa.string()})
+
+
+def store_gaps(manifest: Mapping[str, Any]) -> Gaps:
+    return manifest.get("gaps") or ({} if manifest.get("finished", True) else {JOB: STOPPED})
+
+
+def with_gaps(manifest: Mapping[str, Any], gaps: Gaps) -> dict[str, Any]:
+    return {**manifest, "finished": not gaps, "gaps": gaps}
+
+
+def partial_fact(reasons: Iterable[str]) -> dict[str, list[str]]:
+    """The key by which a manifest or a report says that it is of partial data. A whole one has none."""
+    distinct = list(dict.fromkeys(reasons))
+    return {"partial": distinct} if distinct else {}
+
+
+def missing_parts(parts: Iterable[str]) -> Gaps:
+    """From the shares that a store holds, such as "3/8"."""
+    held = [tuple(map(int, part.split("/"))) for part in parts]
+    for count in sorted({count for _, count in held}):
+        numbers = {number for number, of in held if of == count}
+        if len(numbers) < count:
+            first = min(set(range(1, len(numbers) + 2)) - numbers)
+            return {PARTS: f"{count - len(numbers)} of the {count} parts are missing, such as {first}/{count}"}
+    return {}
+
+
+class StoreJob:
+    """Notes in a claimed store which inputs a job is about to read, until it has read them."""
+
+    def __init__(self, store: Path, settled: Iterable[str] | None = None) -> None:
+        """`settled` are the ids of the inputs that this job accounts for. A stopped job's other inputs stay pending."""
+        self._store, self._others = store, _PENDING_SCHEMA.empty_table()
+        if settled is not None and (store / PENDING).exists():
+            pending = read_table(store / PENDING)
+            others = pending.filter(pc.invert(among(pending["id"], settled)))
+            self._others = others.filter(pa.array(map(_is_still_wanted, others["source"].to_pylist()), pa.bool_()))
+
+    def begin(self, manifest: Mapping[str, Any], ids: Sequence[str], sources: Sequence[str]) -> None:
+        STORE.write_manifest(self._store, with_gaps(manifest, {**store_gaps(manifest), JOB: STOPPED}))
+        self._write(pa.concat_tables([self._others, pa.table([ids, sources], schema=_PENDING_SCHEMA)]))
+
+    def end(self, manifest: Mapping[str, Any], inputs: Mapping[str, str | None] = {}) -> Gaps:
+        """`inputs` holds, for each input that can lack something, what it lacks or None. Returns all that is left."""
+        gaps = {**store_gaps(manifest), **inputs, JOB: None}
+        if gaps.get(PARTS):
+            gaps[PARTS] = missing_parts(manifest["parts"]).get(PARTS)
+        if len(self._others):
+            example = self._others["id"][0]
+            gaps[JOB] = f"another job was stopped with {len(self._others):,} files to go, such as {example}"
+        left = {cause: reason for cause, reason in gaps.items() if reason}
+        self._write(self._others)
+        STORE.write_manifest(self._store, with_gaps(manifest, left))
+        return left
+
+    def _write(self, pending: pa.Table) -> None:
+        if len(pending):
+            write_table(self._store / PENDING, pending)
+        else:
+            remove(self._store / PENDING)
+
+
+def _is_still_wanted(source: str) -> bool:
+    """A file that has left its folder was deleted. A folder that is gone may only have moved."""
+    return os.path.lexists(source) or not os.path.isdir(os.path.dirname(source))

@@ -1,0 +1,141 @@
+"""A store's index: one entry per image, stored or failed.
+
+Workers never touch `index.parquet`. Each sealed shard comes with a journal file of its entries, which readers lay
+over the index and the job's driver later folds into it. So finished work counts even if the driver is killed.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.errors import DamagedError
+from regionfeat.data.io.tables import among, read_table, table_of, write_table
+from regionfeat.data.manifests.folders import JOURNAL_FILES, SHARD_FILES, STORE
+
+SHARDS = "shards"
+_INDEX = "index.parquet"
+_JOURNAL = "journal"
+
+
+class Entry(NamedTuple):
+    """An image's source, and then either why it failed or where its two records are."""
+
+    id: str
+    source: str
+    source_bytes: int
+    source_mtime_ns: int
+    error: str | None = None
+    regions: int | None = None
+    shard: str | None = None
+    slot: int | None = None
+    offset: int | None = None
+    length: int | None = None
+    checksum: int | None = None
+    graph_source: str | None = None
+    graph_shard: str | None = None
+    graph_slot: int | None = None
+    graph_offset: int | None = None
+    graph_length: int | None = None
+    graph_checksum: int | None = None
+    graph_run: str | None = None  # the id of the relation run that gave the graph its edges
+
+
+_TEXT_FIELDS = ("id", "source", "error", "shard", "graph_source", "graph_shard", "graph_run")
+_SCHEMA = pa.schema(
+    (name, pa.string() if name in _TEXT_FIELDS else pa.uint64() if name.endswith("checksum") else pa.int64())
+    for name in Entry._fields
+)
+
+
+def read_index(store: Path, required: bool = False) -> pa.Table:
+    """Every image's newest entry, sorted by id. Only a store that has just been begun may lack its index."""
+    journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
+    if (store / _INDEX).exists():
+        index = read_table(store / _INDEX)
+    elif required or any(store.glob(SHARD_FILES)):
+        raise DamagedError(store / _INDEX, "is missing", "restore it from a copy, or start again with --overwrite")
+    else:
+        index = _SCHEMA.empty_table()
+    if not journal:
+        return index
+    entries = pa.concat_tables([*reversed(journal), index])  # newest first, and the sort is stable
+    del journal, index
+    order = pc.sort_indices(entries["id"])
+    ids = entries["id"].take(order)
+    newest = order.filter(np.append(True, pc.not_equal(ids[1:], ids[:-1]).to_numpy()))
+    columns = entries.columns
+    del entries, ids
+    # A column at a time, so that a million entries are not held twice.
+    return pa.table([columns.pop(0).take(newest) for _ in _SCHEMA], schema=_SCHEMA)
+
+
+def journaled(store: Path, failed_only: bool = False) -> dict[str, str | None]:
+    """The images that have been stored or have failed since the journal was last folded, each with its error."""
+    tables = (table.filter(table["error"].is_valid()) if failed_only else table for table in _read_journal(store))
+    return {
+        image_id: error
+        for table in tables
+        for image_id, error in zip(*table.select(["id", "error"]).to_pydict().values(), strict=True)
+    }
+
+
+def write_journal(store: Path, entries: Sequence[Entry]) -> None:
+    """Record entries. Those that name a shard count from the moment that it is sealed."""
+    write_table(store / _JOURNAL / f"{time.time_ns():020}-{secrets.token_hex(4)}.parquet", table_of(entries, _SCHEMA))
+
+
+def fold_journal(store: Path) -> None:
+    """Bring `index.parquet` up to date. Only the holder of the store's lock may, and with no worker running."""
+    for folder in (SHARDS, _JOURNAL):
+        (store / folder).mkdir(exist_ok=True)
+    journal = _journal_files(store)
+    if journal or not (store / _INDEX).exists():
+        write_table(store / _INDEX, read_index(store, required=STORE.read_manifest(store).get("finished", False)))
+    for path in journal:
+        path.unlink()
+
+
+@contextmanager
+def folding(store: Path) -> Iterator[None]:
+    """Fold the journal after the block. If that has failed, so may this, and the journal then serves as it is."""
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError, DamagedError):
+            if _journal_files(store):
+                fold_journal(store)
+        raise
+    fold_journal(store)
+
+
+def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
+    """Drop failed entries whose input is gone or mended. As for `fold_journal`, which must come first."""
+    index = read_index(store)
+    failures = (Entry(**fields) for fields in index.filter(index["error"].is_valid()).to_pylist())
+    if stale := [entry.id for entry in failures if is_stale(entry)]:
+        write_table(store / _INDEX, index.filter(pc.invert(among(index["id"], stale))))
+
+
+def _journal_files(store: Path) -> list[Path]:
+    return sorted(store.glob(JOURNAL_FILES))
+
+
+def _read_journal(store: Path) -> Iterator[pa.Table]:
+    for path in _journal_files(store):
+        try:
+            table = read_table(path)
+        except DamagedError as error:
+            if path.exists():
+                raise DamagedError(path, error.problem, "delete it, and run the store's job again") from error
+            continue  # folded into the index since it was listed
+        # Those of a new graph alone name their regions' old shard too, whose loss is for `verify` to report.
+        sealed_with = pc.coalesce(table["graph_shard"], table["shard"])
+        if all((store / SHARDS / name).exists() for name in set(sealed_with.drop_null().to_pylist())):
+            yield table

@@ -1,0 +1,161 @@
+"""Sealed LMDB files of checksummed records.
+
+A shard never changes once it has its name, and the name ends in its size in bytes. LMDB notices neither a truncated
+file nor a flipped bit, and since it maps the file, either can kill the process. So where each record lies is noted
+when the shard is sealed, and records are then read with plain file reads, and checked.
+"""
+
+import os
+import resource
+import struct
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import lmdb
+import xxhash
+
+from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.io.files import publish, temporary_path
+
+_FIRST_MAP_SIZE = 1 << 24  # It doubles as needed, since a cluster may limit a job's address space.
+_MOST_OPEN_SHARDS = min(256, abs(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4 or 256)
+_CURE = "run `regionfeat verify` on the store"
+
+# LMDB 0.9's layout on 64-bit machines, from its mdb.c.
+_PAGE = struct.Struct("<10xHH2x")  # flags, and where the offsets of its nodes end
+_META = struct.Struct("<128xQ8xQ")  # the root page, and the transaction
+_NODE = struct.Struct("<IHH")  # the value's length or a branch's child, flags, and the key's length
+_BRANCH_PAGE = _VALUE_ON_OWN_PAGES = 1
+
+
+class Place(NamedTuple):
+    """Where a record's bytes lie in its shard."""
+
+    offset: int
+    length: int
+
+
+def checksum_of(record: bytes | bytearray) -> int:
+    return xxhash.xxh3_64_intdigest(record)
+
+
+@contextmanager
+def writing_lmdb(folder: Path) -> Iterator[None]:
+    """LMDB reports a full disk as a bare input/output error."""
+    try:
+        yield
+    except lmdb.Error as error:
+        raise RegionfeatError(f"cannot write to {folder} ({error}); is the disk full?") from error
+
+
+def open_lmdb(path: Path, **options: Any) -> lmdb.Environment:
+    """For one writer, in the file format that every LMDB reads."""
+    return lmdb.open(str(path), map_size=_FIRST_MAP_SIZE, lock=False, lib_version=0, **options)
+
+
+def put_all(
+    environment: lmdb.Environment, pairs: Sequence[tuple[bytes, bytes | bytearray]], append: bool = False
+) -> None:
+    """Write keys and their values in one transaction."""
+    while True:
+        try:
+            with environment.begin(write=True) as transaction:
+                for key, value in pairs:
+                    transaction.put(key, value, append=append)
+            return
+        except lmdb.MapFullError:
+            environment.set_mapsize(2 * environment.info()["map_size"])
+
+
+class ShardWriter:
+    """Writes one shard under a temporary name."""
+
+    def __init__(self, folder: Path) -> None:
+        self._temporary = temporary_path(folder)
+        self._slots = 0
+        with writing_lmdb(self._temporary.parent):
+            self._environment = open_lmdb(self._temporary, subdir=False, sync=False)
+
+    def add(self, record: bytes | bytearray) -> tuple[int, int]:
+        """Return the record's slot and checksum. The slot is its key, since an id can be too long for one."""
+        with writing_lmdb(self._temporary.parent):
+            put_all(self._environment, [(self._slots.to_bytes(4, "big"), record)], append=True)
+        self._slots += 1
+        return self._slots - 1, checksum_of(record)
+
+    def close(self) -> tuple[str, list[Place]]:
+        """Return the name that `seal` will give the shard, and each slot's place."""
+        page_size = self._environment.stat()["psize"]
+        self._environment.close()
+        with self._temporary.open("rb", buffering=0) as file:
+            metas = (_META.unpack(os.pread(file.fileno(), _META.size, page * page_size)) for page in (0, 1))
+            root, _ = max(metas, key=lambda meta: meta[1])
+            places = list(_places(file, root, page_size)) if self._slots else []
+        return f"{self._temporary.stem}-{self._temporary.stat().st_size}.lmdb", places
+
+    def seal(self, name: str) -> None:
+        publish(self._temporary, self._temporary.with_name(name))
+
+    def discard(self) -> None:
+        """Free the space of a shard that was not sealed."""
+        self._temporary.unlink(missing_ok=True)
+
+
+def _places(file: BinaryIO, number: int, page_size: int) -> Iterator[Place]:
+    """Those of the values under one page of LMDB's tree, in the order of their keys."""
+    page = os.pread(file.fileno(), page_size, number * page_size)
+    page_flags, end = _PAGE.unpack_from(page)
+    for (node,) in struct.iter_unpack("<H", page[_PAGE.size : end]):
+        length_or_child, flags, key_length = _NODE.unpack_from(page, node)
+        value = node + _NODE.size + key_length
+        if page_flags & _BRANCH_PAGE:
+            yield from _places(file, length_or_child, page_size)
+        elif flags & _VALUE_ON_OWN_PAGES:
+            yield Place(int.from_bytes(page[value : value + 8], "little") * page_size + _PAGE.size, length_or_child)
+        else:
+            yield Place(number * page_size + value, length_or_child)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the shard exists and has the size that it was sealed with."""
+    return path.exists() and path.stat().st_size == _sealed_size(path.name)
+
+
+class _OpenShard:
+    """Closes its file once neither the cache nor a reading thread holds it."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor, self.sealed_size = os.open(path, os.O_RDONLY), _sealed_size(path)
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+_open = lru_cache(_MOST_OPEN_SHARDS)(_OpenShard)
+
+
+def read_record(path: str, offset: int, length: int, checksum: int) -> bytearray:
+    """A private copy of one record."""
+    record = bytearray(length)
+    try:
+        shard = _open(path)
+        status = os.fstat(shard.descriptor)
+        if not status.st_nlink:  # deleted or replaced since it was opened
+            _open.cache_clear()
+            status = os.fstat((shard := _open(path)).descriptor)
+        os.preadv(shard.descriptor, (record,), offset)
+    except FileNotFoundError:
+        raise DamagedError(path, "is missing", _CURE) from None
+    except OSError as error:
+        raise DamagedError(path, f"cannot be read ({error.strerror})", _CURE) from error
+    if status.st_size != shard.sealed_size:
+        raise DamagedError(path, "is truncated, or has grown", _CURE)
+    if checksum_of(record) != checksum:
+        raise DamagedError(path, "has a record that fails its checksum", _CURE)
+    return record
+
+
+def _sealed_size(path: str) -> int:
+    return int(path.rpartition("-")[2].removesuffix(".lmdb"))

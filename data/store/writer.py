@@ -1,0 +1,103 @@
+"""Adding images to a store, a sealed shard at a time."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.regions import Regions, SceneGraph
+from regionfeat.data.store.defaults import SHARD_SIZE
+from regionfeat.data.store.index import SHARDS, Entry, write_journal
+from regionfeat.data.store.records import encode_regions, encode_scene_graph
+from regionfeat.data.store.shards import Place, ShardWriter
+
+SEAL_SECONDS = 45.0  # With one more image on a slow processor, that is a minute.
+
+
+class StoreWriter:
+    """Seals a shard by count, by time and on leaving its `with` block. Any number may write to one store."""
+
+    def __init__(self, store: Path, shard_size: int = SHARD_SIZE, seal_seconds: float = SEAL_SECONDS) -> None:
+        self._store, self._shard_size, self._seal_seconds = store, shard_size, seal_seconds
+        self._shard: ShardWriter | None = None
+        self._entries: list[Entry] = []
+        self._deadline = time.monotonic() + seal_seconds
+        self._lock, self._closed = threading.RLock(), False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()  # after an error or Ctrl-C too: every entry is of a committed record
+
+    def add(self, source: Entry, regions: Regions) -> int:
+        """Store an image, and return its record's checksum. `source` holds its id and the file that it came from."""
+        graph = regions.scene_graph
+        entry = source._replace(regions=len(regions), graph_source=graph.source if graph else None)
+        return self.add_records(entry, encode_regions(regions), encode_scene_graph(graph) if graph else None)
+
+    def add_records(self, entry: Entry, regions: bytes | bytearray, graph: bytes | bytearray | None) -> int:
+        with self._open():
+            self._shard = self._shard or ShardWriter(self._store / SHARDS)
+            slot, checksum = self._shard.add(regions)
+            entry = entry._replace(slot=slot, checksum=checksum)
+            if graph is not None:
+                graph_slot, graph_checksum = self._shard.add(graph)
+                entry = entry._replace(graph_slot=graph_slot, graph_checksum=graph_checksum)
+            self._entries.append(entry)
+        return checksum
+
+    def replace_graph(self, stored: Entry, graph: SceneGraph, run: str | None) -> None:
+        """Give a stored image another scene graph, by the relation run with the id `run`. Its regions stay put."""
+        with self._open():
+            self._shard = self._shard or ShardWriter(self._store / SHARDS)
+            slot, checksum = self._shard.add(encode_scene_graph(graph))
+            entry = stored._replace(graph_source=graph.source, graph_run=run, graph_slot=slot, graph_checksum=checksum)
+            self._entries.append(entry)
+
+    def add_failure(self, source: Entry, reason: str) -> None:
+        with self._open():
+            self._entries.append(source._replace(error=reason))
+
+    def seal(self) -> None:
+        with self._lock:
+            shard, entries = self._shard, self._entries
+            self._shard, self._entries, self._deadline = None, [], time.monotonic() + self._seal_seconds
+            try:
+                name, places = shard.close() if shard else (None, [])
+                if entries:
+                    # The journal goes first, so that no sealed shard is ever left unaccounted for.
+                    write_journal(self._store, [_placed(entry, name, places) for entry in entries])
+                    if shard and name:
+                        shard.seal(name)
+            finally:
+                if shard:
+                    shard.discard()
+
+    def close(self) -> None:
+        """Seal, and take nothing more. Another thread may call this."""
+        with self._lock:
+            self._closed = True
+            self.seal()
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise RegionfeatError("the job was stopped; run the same command again to resume")
+            yield
+            if len(self._entries) >= self._shard_size or time.monotonic() >= self._deadline:
+                self.seal()
+
+
+def _placed(entry: Entry, shard: str | None, places: list[Place]) -> Entry:
+    if entry.slot is not None and entry.shard is None:
+        offset, length = places[entry.slot]
+        entry = entry._replace(shard=shard, offset=offset, length=length)
+    if entry.graph_slot is not None:
+        offset, length = places[entry.graph_slot]
+        entry = entry._replace(graph_shard=shard, graph_offset=offset, graph_length=length)
+    return entry

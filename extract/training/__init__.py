@@ -1,1 +1,0 @@
-"""Training the Visual Genome network on detectron2."""

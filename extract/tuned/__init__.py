@@ -1,0 +1,1 @@
+"""The fast Faster R-CNN engine: screening, precision and kernels."""

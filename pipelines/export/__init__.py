@@ -1,0 +1,1 @@
+"""`export`: its plan on the driver, and its job on the workers."""

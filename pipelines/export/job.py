@@ -1,0 +1,24 @@
+"""The worker's side of `export`: a part's records in; its files, and then a receipt for them, out."""
+
+from pathlib import Path
+
+from regionfeat.data.exchange.receipts import write_receipt
+from regionfeat.data.exchange.writing import Part, Writer
+from regionfeat.data.io.files import NewFiles
+from regionfeat.data.store.reader import Store
+from regionfeat.pipelines.runners.job import Attempt, Job
+
+
+class ExportJob(Job[Store, Part]):
+    def __init__(self, store: Path, out: Path, writer: Writer) -> None:
+        super().__init__()
+        self.store, self.out, self.writer = store, out, writer
+
+    def load_model(self) -> Store:
+        return Store(self.store)
+
+    def work(self, model: Store, unit: Part, attempt: Attempt) -> None:
+        with NewFiles(self.out) as files:
+            self.writer.write(unit, (model[image_id] for image_id in unit.image_ids), files)
+        write_receipt(self.out, unit.number, files.names)
+        attempt.advance(len(unit.image_ids))

@@ -1,0 +1,188 @@
+"""The driver's side of `export`: checks that the format can hold the data, plans the parts and runs the job."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regionfeat.data.annotations.records import UNITS
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.exchange.formats import WRITERS
+from regionfeat.data.exchange.origin import Origin
+from regionfeat.data.exchange.receipts import FINAL, is_receipted, write_receipt
+from regionfeat.data.exchange.writing import DRAFT_SUFFIX, OneFileWriter, Part, Writer
+from regionfeat.data.io.files import NewFiles, digest, output_path, publish, read_json, remove
+from regionfeat.data.io.progress import Progress
+from regionfeat.data.manifests.fingerprint import require_same
+from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
+from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
+from regionfeat.data.store.gaps import partial_fact
+from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
+from regionfeat.data.store.numbering import store_numbering
+from regionfeat.data.store.reader import Store
+from regionfeat.pipelines.export.job import ExportJob
+from regionfeat.pipelines.runners.runner import Scale, open_runner
+
+_SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
+
+_log = logging.getLogger(__name__)
+
+
+class ExportReport(NamedTuple):
+    rows: int
+    unit: str  # what a row is: "images", "questions" or "captions"
+    already_written: int
+    partial: list[str]  # why the source is not whole, if it is not
+
+
+def export(
+    source: str | os.PathLike[str],
+    format: str,
+    out: str | os.PathLike[str],
+    *,
+    layout: str | None = None,
+    shard_size: int = SHARD_SIZE,
+    renumber: bool = False,
+    features: bool = True,
+    partial: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    beam_options: Sequence[str] = (),
+    overwrite: bool = False,
+) -> ExportReport:
+    """Write a store or a dataset in another tool's format.
+
+    Args:
+        source: a store, or for "parquet" and "webdataset" also a dataset.
+        format: "parquet", "webdataset", "tsv", "lxmert-tsv", "hdf5", "npz", "mmf-lmdb" or "scene-graphs".
+        out: the folder to write, or to finish.
+        layout: one of the format's layouts, for "hdf5" and "npz".
+        shard_size: the most images or questions in a part.
+        renumber: number the images from 0, and list their ids in image_ids.jsonl.
+        features: False leaves them out of "parquet" and "webdataset".
+        partial: export a store that is not finished. The export then says so.
+        workers: how many worker processes. By default the work is done in this one.
+        scheduler: the address of a Dask scheduler, whose workers are then used.
+        beam_options: flags for another of Beam's runners.
+        overwrite: replace an export that is already there.
+    """
+    if format not in WRITERS:
+        raise SettingError(f"format must be one of {', '.join(WRITERS)}, not {format!r}")
+    require_shard_size(shard_size)
+    dataset = Dataset(source) if kind_name(Path(source)) == DATASET.name else None
+    if dataset and (renumber or not WRITERS[format].takes_questions):
+        raise SettingError("a dataset exports only to parquet or webdataset, and with its own ids")
+    store, out = dataset.store if dataset else Store(source), output_path(out)
+    if dataset is None:
+        store.require_finished(partial)
+    if dataset is None and not partial:
+        require_unmixed(graph_origins(store.index), str(store.path))  # as after a stopped `extract --relations`
+    if not store:
+        raise RegionfeatError(f"{store.path} holds no images")
+    writer, scale = WRITERS[format](store, layout, features), Scale(workers, scheduler, beam_options)
+    if isinstance(writer, OneFileWriter) and writer.one_worker and (workers or scheduler or beam_options):
+        _log.info("%s takes one writer at a time, so it is written by this process", format)
+        scale = Scale()
+    image_ids = dataset.examples(["image"])["image"].to_pylist() if dataset else list(store)
+    names = list(map(str, range(len(image_ids)))) if renumber else writer.names(image_ids)
+    if writer.lacks and store.index["graph_source"].null_count < len(store):
+        _log.info("%s has no place for %s", format, writer.lacks)
+
+    settings = {"format": format, "layout": writer.layout, "shard size": shard_size, "renumber": renumber}
+    records = digest([(image_id, store.checksums(image_id)) for image_id in dict.fromkeys(image_ids)])
+    questions = dataset.digest() if dataset else None
+    settings |= {"features": features, "the records' digest": records, "the questions' digest": questions}
+    # A dataset lacks the questions that were left out, and still has every image that it names.
+    lacking = dataset.manifest.get("partial", []) if dataset else store.gaps.values()
+    gaps, part_count = dataset.gaps if dataset else store.omissions(), math.ceil(len(image_ids) / shard_size)
+    origin = Origin(store.manifest["fingerprint"], store.labels, store_numbering(store), tuple(lacking), part_count)
+    manifest: dict[str, Any] = {"settings": settings, "origin": origin.to_json(), **partial_fact(gaps)}
+    parts = list(_parts(store, image_ids, names, shard_size, origin))
+
+    def write_into(folder: Path) -> int:
+        EXPORT.write_manifest(folder, {**manifest, "complete": False})
+        written = _write(store, dataset, writer, folder, parts, scale)
+        if renumber:
+            with NewFiles(folder) as files, files.create(IMAGE_IDS).open("w") as file:
+                file.writelines(
+                    json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
+                )
+        EXPORT.write_manifest(folder, {**manifest, "complete": True})
+        return written
+
+    with EXPORT.claim(out) as existing:
+        if existing and overwrite:
+            with staged(out) as replacement:
+                written = write_into(replacement)
+                EXPORT.replace(out, replacement, _own_files(out, existing))
+        else:
+            if existing:
+                problem, cure = f"{out} holds another export", "Use another --out, or --overwrite"
+                require_same(existing["settings"], settings, problem, cure)
+            written = write_into(out)
+    unit = "images" if dataset is None else f"{UNITS[dataset.task]}s"
+    return ExportReport(len(image_ids), unit, len(image_ids) - written, gaps)
+
+
+def _parts(store: Store, image_ids: list[str], names: list[str], size: int, origin: Origin) -> Iterator[Part]:
+    counts, first_region = store.index["regions"].to_numpy(), 0
+    for number, start in enumerate(range(0, len(image_ids), size)):
+        rows = slice(start, start + size)
+        yield Part(number, image_ids[rows], names[rows], start, first_region, origin)
+        first_region += int(counts[rows].sum())
+
+
+def _with_questions(parts: list[Part], dataset: Dataset) -> Iterator[Part]:
+    """Each question comes with its image's flattened scene graph."""
+    examples, images = dataset.examples().drop_columns("number"), dataset.images().combine_chunks()
+    image_rows = pc.index_in(examples["image"], images["image"].combine_chunks())
+    for part in parts:
+        rows = pa.array(range(part.first_row, part.first_row + len(part.names)))
+        questions, scenes = examples.take(rows), images.take(image_rows.take(rows))
+        for name in _SCENE_COLUMNS:
+            questions = questions.append_column(f"scene_{name}", scenes[name])
+        yield part._replace(questions=questions)
+
+
+def _own_files(out: Path, manifest: dict[str, Any]) -> list[Path]:
+    patterns = (*WRITERS[manifest["settings"]["format"]].patterns, f".*{DRAFT_SUFFIX}")
+    receipted = [out / name for receipt in (out / RECEIPTS).glob("*") for name in read_json(receipt)]
+    return receipted + [path for pattern in patterns for path in out.glob(pattern)]
+
+
+def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, parts: list[Part], scale: Scale) -> int:
+    """Write what is missing, and return its count of rows."""
+    receipts = out / RECEIPTS
+    if isinstance(writer, OneFileWriter):
+        if is_receipted(out, FINAL):
+            remove(writer.draft(out))
+            return 0
+        remove(out / writer.file_name)
+        if not (receipts.exists() and writer.draft(out).exists()):  # `receipts` is made once the draft is whole
+            remove(receipts)
+            remove(writer.draft(out))
+            writer.begin(writer.draft(out), store)
+    receipts.mkdir(exist_ok=True)
+
+    job = ExportJob(store.path, out.resolve(), writer)
+    pending = [part for part in parts if not is_receipted(out, part.number)]
+    rows = sum(len(part.names) for part in pending)
+    if pending:
+        units = _with_questions(pending, dataset) if dataset else pending
+        with open_runner(scale, out) as runner:
+            runner.run(job, units, Progress(rows, "rows"))
+    if isinstance(writer, OneFileWriter):
+        with NewFiles(out) as files:
+            writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)
+        if not (out / writer.file_name).exists():
+            publish(writer.draft(out), out / writer.file_name)
+        write_receipt(out, FINAL, writer.patterns)
+        remove(writer.draft(out))
+    return rows

@@ -1,0 +1,1 @@
+"""`extract`: its plan on the driver, and its job on the workers."""

@@ -1,0 +1,1 @@
+"""`prepare`: its plan on the driver, and its job on the workers."""

@@ -1,0 +1,1 @@
+"""Where a job's units are done."""

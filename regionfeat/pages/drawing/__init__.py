@@ -1,0 +1,1 @@
+"""The geometry of each figure on a page."""

@@ -1,0 +1,1 @@
+"""Regions, answers and captions for new photos, with no store."""

@@ -1,0 +1,82 @@
+"""Extracting new photos as a run's training images were."""
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
+from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same
+from regionfeat.data.store.graph_origins import GraphOrigin
+from regionfeat.extract.recipe import Recipe
+from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
+from regionfeat.pipelines.relating import Edges
+
+if TYPE_CHECKING:
+    from regionfeat.extract.image_extractor import Extractor
+    from regionfeat.train.run import Run
+
+_log = logging.getLogger(__name__)
+
+
+def extractor_of(
+    run: "Run",
+    weights: str | os.PathLike[str] | None,
+    device: str | None,
+    relations: str | os.PathLike[str] | None = None,
+) -> "Extractor":
+    from regionfeat.extract.image_extractor import Extractor
+
+    for gap in run.gaps():
+        _log.warning("Partial: %s", gap)
+    fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
+    if extraction["weights"] is None:
+        raise RegionfeatError(
+            f"{run.path} was trained on imported features, so it has no detector for a new photo. "
+            "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
+        )
+    edges = _edges_of(run, relations) if run.settings.uses_graphs else None
+    if fingerprint["regions"] == GIVEN_BOXES:
+        raise RegionfeatError(
+            f"{run.path} was trained on given boxes, which a new photo lacks. "
+            "Extract it with --boxes, then use `regionfeat prepare` and `regionfeat evaluate`"
+        )
+    settings = ExtractionSettings(
+        weights or extraction["weights"],
+        DEFAULT_REGIONS if "grid" in fingerprint else fingerprint["regions"],
+        fingerprint["size"],
+        dtype=extraction["dtype"],
+        device=device,
+        grid=fingerprint.get("grid"),
+        fast=fingerprint.get("fast", False),
+    )
+    cure = "Pass the weights that extracted its training images as --weights"
+    try:
+        recipe = Recipe.from_settings(settings)
+    except WeightsUnavailableError as error:
+        if weights:
+            raise
+        raise WeightsUnavailableError(
+            f"{run.path} needs {settings.weights}, which cannot be had: {error}. {cure}"
+        ) from error
+    require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
+    return Extractor.from_recipe(recipe, extraction["precision"], edges)
+
+
+def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> Edges | None:
+    preparation = run.manifest["preparation"]
+    needed = GraphOrigin(preparation["scene_graphs"], preparation.get("relation_run"))
+    edges = None if relations is None else Edges(relations)
+    given = edges.origin if edges else GraphOrigin("geometric", None)
+    if given == needed:
+        return edges
+    if needed.run:
+        raise RegionfeatError(
+            f"{run.path} was trained on scene graphs {needed}, not {given}. "
+            f"Pass --relations with the relation run whose id, in `regionfeat inspect`, is {needed.run}"
+        )
+    if needed.source == "geometric":
+        raise RegionfeatError(f"{run.path} was trained on geometric scene graphs; leave out --relations")
+    raise RegionfeatError(
+        f"{run.path} was trained on {needed} scene graphs, which a new photo lacks. "
+        "Train on a dataset prepared without --scene-graphs"
+    )

@@ -1,0 +1,1 @@
+"""Training and using the heads that answer questions."""

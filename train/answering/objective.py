@@ -1,0 +1,90 @@
+"""What a run learns from, and what it is judged on meanwhile."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from regionfeat.data.dataset.answers import finest
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.train.batch import Batch
+from regionfeat.train.heads.base import Head
+from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
+from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.graphs import node_words
+from regionfeat.train.inputs.split import Split
+from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.scoring.accuracy import answer_scores, percent
+from regionfeat.train.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class TrainingData:
+    score_name = "accuracy"
+    images = 0  # Only a captioner needs the count.
+
+    vocabulary: Vocabulary
+    training: Examples
+    validation: Examples | None
+    references: pa.ChunkedArray  # the validation questions' answers
+    judge: Dataset  # which they are of
+    answers_saw_validation: bool
+
+    @classmethod
+    def read(cls, split: Split, answers: Sequence[Path], settings: Settings) -> "TrainingData":
+        sources, judges, table, held_out = split.sources, split.judges, split.training, split.validation
+        most, match = settings.most_answers, finest(dataset.match for dataset in sources)
+        if answers:
+            answer_list = given_answers(answers, most, match)
+        else:
+            answer_list = commonest_answers(leading_datasets(sources), most, match)
+        more_words = node_words(sources) if settings.uses_graphs else set()
+        vocabulary = Vocabulary.of(table, more_words, answer_list, match, sources[0].tokeniser)
+        training = Examples(sources, table, vocabulary, settings)
+        if not training.credits.best().any():
+            raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
+        report_cut(table, settings.most_words, "questions")
+        validation = Examples(judges or sources, held_out, vocabulary, settings) if len(held_out) else None
+        return cls(
+            vocabulary, training, validation, held_out["answers"], (judges or sources)[0], not (judges or answers)
+        )
+
+    def summary(self) -> str:
+        """With the answers' coverage: the accuracy of a head that always chose the best of them."""
+        text = f"Its {len(self.vocabulary.answers):,} answers cover {_coverage(self.training)} training questions"
+        if not self.validation:
+            return text
+        if self.answers_saw_validation:  # Their coverage would flatter it.
+            return f"{text}, and {len(self.validation):,} more are held out"
+        return f"{text} and {_coverage(self.validation)} validation questions"
+
+    def begin(self, model: Head, device: torch.device) -> None:
+        """Ready a new model."""
+        model.start_from_prior(self.training.credits.means().to(device))
+
+    def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
+        return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))
+
+    def validate(self, model: Head, device: torch.device) -> float:
+        assert self.validation is not None
+        predictions = predict([Voter(model, self.validation, self.vocabulary)], device, self.judge.format)
+        return percent(answer_scores(predictions, self.references, self.judge.format, self.judge.match))
+
+
+def _coverage(examples: Examples) -> str:
+    return f"{percent(examples.credits.best()):.1f}% of {len(examples):,}"
+
+
+def report_cut(examples: pa.Table, most_words: int, unit: str) -> None:
+    lengths = pc.list_value_length(examples["words"]).to_numpy()
+    if cut := int((lengths > most_words).sum()):
+        counts = f"{cut:,} of {len(lengths):,} training {unit}"
+        _log.warning("most_words=%d cuts %s short; --set most_words=%d reads all", most_words, counts, lengths.max())

@@ -1,0 +1,35 @@
+"""Where training runs, and in what arithmetic."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from regionfeat.extract.hardware import choose_device
+
+
+def training_device(requested: str | None) -> torch.device:
+    return torch.device(choose_device(requested, torch.cuda.device_count() if torch.cuda.is_available() else 0))
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Mixed precision is bfloat16, which needs no loss scaling. "auto" takes it on GPUs that have it in hardware."""
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16" or (precision == "auto" and native))
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Within the block a seed decides everything. The caller's random state is restored after it."""
+    before = torch.are_deterministic_algorithms_enabled()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        if device.type != "cuda" or before:
+            yield
+            return
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)  # or sums over an index would race
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(False)

@@ -1,0 +1,63 @@
+"""One training process for each GPU of a machine. detectron2's `launch` does the same, but cannot run on CPUs."""
+
+import logging
+import multiprocessing
+import os
+import sys
+import tempfile
+from multiprocessing.queues import SimpleQueue
+
+import torch
+from torch import distributed
+from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException, start_processes
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.extract.hardware import requested_threads, share_of_cores
+from regionfeat.train.detector.standardising import standardised_inputs
+from regionfeat.train.detector.task import Job, run_steps
+
+
+def run_in_workers(job: Job, device_type: str, workers: int) -> None:
+    """The result is the job's last checkpoint."""
+    errors = multiprocessing.get_context("spawn").SimpleQueue()
+    level = logging.getLogger("regionfeat").getEffectiveLevel()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = (job, device_type, workers, f"file://{folder}/meeting", level, errors)
+        group = start_processes(_work, arguments, workers, join=False)
+        try:
+            while not group.join():
+                pass
+        except ProcessExitedException as error:
+            cause = f"a worker stopped ({error}); run the same command to resume" if errors.empty() else errors.get()
+            raise RegionfeatError(cause) from None
+        except ProcessRaisedException:
+            if errors.empty():
+                raise
+            raise RegionfeatError(errors.get()) from None  # The others fail in turn, and one may be noticed first.
+        finally:
+            for process in group.processes:
+                process.kill()
+                process.join()
+
+
+def _work(
+    rank: int, job: Job, device_type: str, workers: int, meeting: str, level: int, errors: "SimpleQueue[str]"
+) -> None:
+    log = logging.getLogger("regionfeat")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(level)
+    torch.set_num_threads(requested_threads() or share_of_cores(workers))
+    if device_type == "cuda":
+        torch.cuda.set_device(rank)
+    elif sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # or it would listen on the machine's public address
+    backend = "nccl" if device_type == "cuda" else "gloo"
+    distributed.init_process_group(backend, meeting, world_size=workers, rank=rank)
+    try:
+        model = job.build().to(device_type)
+        with standardised_inputs(model, job.examples):
+            run_steps(job, model, rank, workers)
+    except (RegionfeatError, OSError) as error:
+        errors.put(str(error))
+        sys.exit(1)
+    distributed.destroy_process_group()

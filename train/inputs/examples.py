@@ -1,0 +1,159 @@
+"""The questions of one or more datasets, and reading batches of them. Features stay on disk until needed."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.dataset.words import caption_tokens, tokenise
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.io.prefetch import look_ahead
+from regionfeat.train.batch import PADDING, UNKNOWN, Batch
+from regionfeat.train.inputs.collate import pad
+from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
+from regionfeat.train.inputs.image_source import ImageSource
+from regionfeat.train.inputs.targets import Targets
+from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.settings import Settings
+
+Rows = NDArray[np.int64]
+
+BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
+
+_READING_THREADS = {"cpu": 1, "cuda": 4}
+# More of one image's questions in a batch would save little more time, and would make the gradient noisier.
+_MOST_TOGETHER = 8
+_BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
+
+
+def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: int | None = None) -> pa.Table:
+    """One table of all their questions. `image_row` counts through their `images` tables, one after another.
+
+    Words are those of one version of the `tokeniser`, by default the first dataset's.
+    """
+    columns = ["image", "words", "answers", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
+    tables, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
+    for dataset in datasets:
+        table, images = dataset.examples(columns), dataset.images(["image"])["image"].combine_chunks()
+        if dataset.tokeniser != tokeniser:
+            words = _tokenised_again(dataset, tokeniser)
+            if not settings.uses_graphs:
+                table = table.set_column(columns.index("words"), "words", words)
+            elif any(map(_has_other_letters, table["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
+                raise RegionfeatError(
+                    f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
+                    "Prepare every dataset again with --overwrite, and train on those"
+                )
+        rows = pc.index_in(table["image"], images).to_numpy().astype(np.int64) + offset
+        tables.append(table.drop_columns("image").append_column("image_row", pa.array(rows)))
+        offset += len(images)
+    return pa.concat_tables(tables)
+
+
+def _has_other_letters(first: list[str], second: list[str]) -> bool:
+    """A symbol that only one of them keeps does no harm."""
+    return any(character.isalpha() for word in set(first) ^ set(second) for character in word)
+
+
+def _tokenised_again(dataset: Dataset, tokeniser: int) -> pa.ChunkedArray:
+    words_of = caption_tokens if dataset.task == "captioning" else tokenise
+    texts = dataset.examples(["text"])["text"].combine_chunks().dictionary_encode()
+    distinct = [words_of(text, tokeniser) for text in texts.dictionary.to_pylist()]
+    return pa.chunked_array([distinct], pa.list_(pa.string())).take(texts.indices)
+
+
+class Examples:
+    """Rows of `read_examples`, in a run's numbers."""
+
+    def __init__(
+        self, datasets: Sequence[ImageSource], table: pa.Table, vocabulary: Vocabulary, settings: Settings
+    ) -> None:
+        self._settings = settings
+        self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
+        self._words = vocabulary.encode_words(table["words"], settings.most_words)
+        self._references, self._vocabulary = table["answers"], vocabulary
+        self._image_of = table["image_row"].to_numpy()
+        self._images = [
+            (dataset.store, image_id)
+            for dataset in (datasets if settings.uses_regions else ())
+            for image_id in dataset.images(["image"])["image"].to_pylist()
+        ]
+        if settings.uses_graphs:
+            self._trees = table["heads"].combine_chunks(), table["hyperedges"].combine_chunks()
+            self._scenes = None if settings.blind else SceneGraphs(datasets, vocabulary)
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    def in_order(self, batch_size: int) -> list[Rows]:
+        """Batches for prediction, with each image's questions side by side."""
+        return _split(np.argsort(self._image_of, kind="stable"), batch_size)
+
+    def shuffled(self, batch_size: int, random: np.random.Generator) -> list[Rows]:
+        """Batches for an epoch. An image's questions travel in small groups, so that it is read and projected less."""
+        rows = random.permutation(len(self))
+        rows = rows[np.argsort(self._image_of[rows], kind="stable")]
+        together = self._settings.together or max(1, min(_MOST_TOGETHER, batch_size // 32))
+        groups = np.cumsum(_seats(self._image_of[rows]) % together == 0) - 1
+        return _split(rows[np.argsort(random.permutation(groups[-1] + 1)[groups], kind="stable")], batch_size)
+
+    def load(self, batches: Sequence[Rows], device: torch.device) -> Iterator[tuple[Rows, Batch]]:
+        """Read batches ahead of their use."""
+        for rows, batch in look_ahead(self._batch, batches, _READING_THREADS[device.type]):
+            yield rows, batch.result().to(device)
+
+    def targets(self, rows: Rows, device: torch.device) -> Tensor:
+        """The credit that each answer would earn: (B, answers)."""
+        return self.credits.dense(rows, device)
+
+    @cached_property
+    def credits(self) -> Targets:
+        return Targets(self._references, self._vocabulary)
+
+    def _batch(self, rows: Rows) -> Batch:
+        images, image_of = np.unique(self._image_of[rows], return_inverse=True)
+        regions, region_mask = pad([self._features(image) for image in images.tolist()])
+        words = torch.from_numpy(self._words[rows]).long()
+        lengths = (words != PADDING).sum(dim=1)
+        words = words[:, : int(lengths.max())]
+        batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))
+        if self._settings.uses_labels:
+            labels = [torch.tensor(self._label_words(image)) for image in images.tolist()]
+            return dataclasses.replace(batch, label_words=pad_sequence(labels, batch_first=True))
+        if not self._settings.uses_graphs:
+            return batch
+        return dataclasses.replace(
+            batch,
+            question_graphs=question_graphs(words, *(column.take(rows) for column in self._trees)),
+            image_graphs=self._scenes.take(images) if self._scenes else no_graphs(len(images)),
+        )
+
+    def _label_words(self, image: int) -> list[int]:
+        """The known words of the scene graph's objects and attributes, each once."""
+        store, image_id = self._images[image]
+        things = graph.objects if (graph := store.scene_graph(image_id)) else ()
+        words = (word for thing in things for name in (thing.name, *thing.attributes) for word in name.lower().split())
+        return [self._word_numbers[word] for word in dict.fromkeys(words) if word in self._word_numbers] or [UNKNOWN]
+
+    def _features(self, image: int) -> NDArray[np.floating]:
+        if not self._settings.uses_regions:
+            return _BLANK
+        store, image_id = self._images[image]
+        return store.features(image_id, self._settings.regions)
+
+
+def _seats(images: Rows) -> Rows:
+    """Number each run of equal values from 0. `images` is sorted."""
+    return np.arange(len(images)) - np.searchsorted(images, images)
+
+
+def _split(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,1 @@
+"""`evaluate`, and each metric."""

@@ -1,0 +1,45 @@
+"""The scores of captioning runs on a dataset."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.dataset.words import TOKENISER, caption_tokens
+from regionfeat.train.captioning.prediction import Describer, by_image, describe
+from regionfeat.train.inputs.examples import Examples, Rows, read_examples
+from regionfeat.train.run import Run
+from regionfeat.train.scoring.caption_metrics import score_captions, write_results
+from regionfeat.train.scoring.java_scores import java_scores
+from regionfeat.train.scoring.unseen import trained_on_images, with_unseen
+
+
+def describer_of(run: Run, dataset: Dataset) -> tuple[Describer, list[list[list[str]]]]:
+    """With a row for each of the dataset's images, and their references."""
+    run.require_suitable(dataset)
+    images, references = by_image(read_examples([dataset], run.settings, TOKENISER))
+    return Describer(
+        run.model, Examples([dataset], images, run.vocabulary, run.settings), run.vocabulary.words
+    ), references
+
+
+def caption_scores(
+    runs: Sequence[Run], dataset: Dataset, predictions: Path | None, beam: int | None, java: bool
+) -> dict[str, Any]:
+    settings: Any = runs[0].settings.overridden({} if beam is None else {"beam": beam})
+    describers, (references, *_) = zip(*(describer_of(run, dataset) for run in runs), strict=True)
+    captions = describe(describers, settings.beam, settings.most_words, runs[0].device)
+    if predictions:
+        predictions.parent.mkdir(parents=True, exist_ok=True)
+        image_ids = dataset.images(["image"])["image"].to_pylist()
+        write_results(predictions, dataset, {i: caption.text for i, caption in zip(image_ids, captions, strict=True)})
+    candidates = [caption_tokens(caption.text) for caption in captions]  # as a scorer of the results file would
+
+    def score(rows: Rows) -> dict[str, Any]:
+        scores = {}
+        if dataset.has_answers():
+            ours, theirs = [candidates[row] for row in rows], [references[row] for row in rows]
+            scores = score_captions(ours, theirs) | (java_scores(ours, theirs) if java else {})
+        return {"examples": len(rows)} | {name: round(value, 2) for name, value in scores.items()}
+
+    return with_unseen(trained_on_images(runs, dataset), len(captions), score) | {"beam": settings.beam}

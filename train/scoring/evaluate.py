@@ -1,0 +1,127 @@
+"""`evaluate`: the scores of a run, or of an ensemble, and the files that test servers take."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.io.files import Paths, as_paths, output_path, replacing
+from regionfeat.data.manifests.run_files import has_finished, read_metrics
+from regionfeat.data.store.gaps import partial_fact
+from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.train.engine.devices import training_device
+from regionfeat.train.inputs.examples import Rows
+from regionfeat.train.run import Run
+from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
+from regionfeat.train.scoring.captions import caption_scores
+from regionfeat.train.scoring.unseen import trained_on_examples, with_unseen
+from regionfeat.train.scoring.wups import THRESHOLDS, Wups
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate_run(
+    runs: Paths,
+    dataset: str | os.PathLike[str],
+    *,
+    predictions: str | os.PathLike[str] | None = None,
+    wups: bool = False,
+    beam: int | None = None,
+    java: bool = True,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Score the best checkpoint. Returns `examples`, and `accuracy` (0-100) or a captioner's scores (x100).
+
+    `trained_on` counts the examples whose photo a run was trained on. If there are any, `unseen` scores the rest.
+
+    Args:
+        runs: one, or several to ensemble.
+        dataset: the questions. One without answers needs `predictions`, and has no scores.
+        predictions: a JSON file to write, in the layout of the data set's test server.
+        wups: also give WUPS at 0.9 and 0.0.
+        beam: a captioner's beam width. By default, the first run's.
+        java: False leaves out METEOR and SPICE, which are given where pycocoevalcap can run them.
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        overwrite: replace the predictions file.
+    """
+    place, questions = training_device(device), Dataset(dataset)
+    if predictions is None and not questions.has_answers():
+        raise RegionfeatError(
+            f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's"
+        )
+    file = None if predictions is None else output_path(predictions)
+    if file and file.exists() and not overwrite:
+        raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
+    if (wups, beam is not None)[questions.task == "answering"]:
+        raise SettingError(
+            f"--wups is for questions and --beam for captions, and {questions.path} is for {questions.task}"
+        )
+    closeness = Wups() if wups else None
+    members = [Run(path, place) for path in as_paths(runs)]
+    for run in members:
+        if not has_finished(epochs := read_metrics(run.path)):
+            _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, len(epochs))
+    gaps = [gap for run in members for gap in run.gaps()]
+    gaps += [f"{questions.path.resolve().name}: {reason}" for reason in questions.gaps]
+    if questions.task == "captioning":
+        facts = caption_scores(members, questions, file, beam, java)
+    else:
+        voters = [Voter(run.model, run.examples(questions), run.vocabulary) for run in members]
+        answers = predict(voters, place, questions.format)
+        if file:
+            _write_predictions(file, questions, answers)
+        facts = _answer_facts(members, questions, answers, closeness)
+    if left_out := questions.manifest["annotations"]["without_image"]:
+        facts["left_out_without_image"] = left_out
+    facts["head"] = "+".join(run.manifest["head"] for run in members)
+    facts["blind"] = all(run.settings.blind for run in members)
+    if any(run.settings.uses_graphs and not run.settings.blind for run in members):
+        facts["scene_graphs"] = questions.manifest["preparation"]["scene_graphs"]
+    return facts | partial_fact(gaps)
+
+
+def _answer_facts(runs: Sequence[Run], dataset: Dataset, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    seen = trained_on_examples(runs, dataset)
+    if not dataset.has_answers():
+        return with_unseen(seen, len(answers), lambda rows: {"examples": len(rows)})
+    table, (scored,) = dataset.examples(["answers", "answer_type", "question_type"]), np.nonzero(dataset.scored())
+
+    def score(rows: Rows) -> dict[str, Any]:
+        return _scores(dataset, table.take(scored[rows]), [answers[row] for row in scored[rows].tolist()], wups)
+
+    return with_unseen(None if seen is None else seen[scored], len(scored), score) | {"match": dataset.match}
+
+
+def _scores(dataset: Dataset, table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+    scores = answer_scores(answers, table["answers"], dataset.format, dataset.match)
+    facts: dict[str, Any] = {"examples": len(table), "accuracy": percent(scores)}
+    if dataset.format == "table" and dataset.match == "vqa":  # which takes B+ for B-
+        facts["exact_accuracy"] = percent(answer_scores(answers, table["answers"], dataset.format, "exact"))
+    for threshold in THRESHOLDS if wups else ():
+        pairs = zip(answers, table["answers"].to_pylist(), strict=True)
+        facts[f"wups_{threshold}"] = percent([wups(answer, true, threshold) for answer, true in pairs if wups])
+    by_type = {f"by_{name}": mean_by(scores, table[name].to_pylist()) for name in ("answer_type", "question_type")}
+    return facts | {name: means for name, means in by_type.items() if means}
+
+
+def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> None:
+    pairs = zip(dataset.examples(["id"])["id"].to_pylist(), answers, strict=True)
+    if dataset.format == "gqa":
+        records = [{"questionId": key, "prediction": answer} for key, answer in pairs]
+    else:  # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
+        records = [
+            {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]{0,99}", key) else key, "answer": answer}
+            for key, answer in pairs
+        ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(records), encoding="utf-8")

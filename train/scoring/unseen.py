@@ -1,0 +1,79 @@
+"""A run's answers to the questions that it is to be judged on, for a person to look through."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from regionfeat.data.dataset.overlap import NEEDS_IMAGE_DATA, is_among, known_names, may_hide_shared
+from regionfeat.data.dataset.reader import Dataset
+from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.train.inputs.examples import Rows, read_examples
+from regionfeat.train.inputs.split import hold_out
+from regionfeat.train.run import Run
+
+_log = logging.getLogger(__name__)
+
+
+class Questions(NamedTuple):
+    """Rows of a dataset's examples, and what they were to the run."""
+
+    dataset: Dataset
+    rows: Rows
+    role: Literal["validation", "held-out", "training", "other"]
+
+
+def questions_for(run: Run, chosen: Path | None) -> Questions:
+    """Those of `chosen`, or of the run's own validation data. Of its training data, the held-out ones if any were."""
+    dataset = own_dataset(run) if chosen is None else Dataset(chosen)
+    rows, identity = np.arange(len(dataset)), dataset.digest()
+    training, validation = run.manifest["training_data"], run.manifest["validation_data"]
+    if identity == training[0] and not validation:
+        numbered = read_examples([dataset], run.settings).append_column("row", [rows])
+        if len(held_out := hold_out(numbered, [dataset], run.settings)[1]):
+            return Questions(dataset, held_out["row"].to_numpy(), "held-out")
+    return Questions(
+        dataset, rows, "training" if identity in training else "validation" if identity in validation else "other"
+    )
+
+
+def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
+    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary)], run.device, dataset.format)
+
+
+def own_dataset(run: Run) -> Dataset:
+    return run.datasets("validation" if run.manifest["validation_data"] else "training")[0]
+
+
+def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
+    """For each of the dataset's images, whether any of the runs was trained on its photo. None if one cannot say."""
+    photos: set[str] = set()
+    for run in runs:
+        if run.photos is None:
+            _log.warning("%s cannot say which photos it was trained on, so this score may be of those", run.path)
+            return None
+        photos |= run.photos
+    if may_hide_shared(photos, known_names([dataset])):
+        _log.warning("Warning: these photos may have been trained on under other numbers; %s", NEEDS_IMAGE_DATA)
+    return is_among([dataset], photos)
+
+
+def trained_on_examples(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
+    """The same for each of its examples."""
+    if (seen := trained_on_images(runs, dataset)) is None:
+        return None
+    images = dataset.images(["image"])["image"].combine_chunks()
+    return seen[pc.index_in(dataset.examples(["image"])["image"], images).to_numpy()]
+
+
+def with_unseen(seen: NDArray[np.bool_] | None, count: int, score: Callable[[Rows], dict[str, Any]]) -> dict[str, Any]:
+    """The scores of all `count` examples; how many were `seen` in training; and if any were, the scores of the rest."""
+    facts = score(np.arange(count))
+    facts["trained_on"] = None if seen is None else int(seen.sum())
+    if seen is not None and seen.any():
+        facts["unseen"] = {"examples": 0} if seen.all() else score(np.flatnonzero(~seen))
+    return facts
