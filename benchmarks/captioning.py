@@ -17,16 +17,16 @@ from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import TOKENISER
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import END, Batch
-from regionfeat.train.captioning.objective import CaptionData
-from regionfeat.train.captioning.search import Speaker, beam_search
+from regionfeat.train.captioning.objective import CaptioningObjective
+from regionfeat.train.captioning.search import Decoder, beam_search
 from regionfeat.train.engine.devices import repeatable, training_device
 from regionfeat.train.engine.loop import Trainer
-from regionfeat.train.engine.schedules import Schedule
-from regionfeat.train.heads.base import Sizes
 from regionfeat.train.inputs.examples import Rows
 from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.models import CAPTIONERS
+from regionfeat.train.task import HeadTask
 
 BATCH_SIZE, BEAM, WORDS, VOCABULARY = 100, 5, 10, 10_000
 
@@ -51,15 +51,15 @@ def seconds_a_step(step: Any, batches: Any, steps: int) -> float:
 
 def set_up(
     name: str, dataset: Path, steps: int, width: int | None, device: torch.device
-) -> tuple[Trainer, CaptionData, list[Rows]]:
+) -> tuple[Trainer, CaptioningObjective, list[Rows]]:
     """Both sides get the same batches, with each image's five captions together."""
     changes = {"holdout": 0, "fewest_uses": 1, "batch_size": BATCH_SIZE, **({"width": width} if width else {})}
     settings = CAPTIONERS[name].defaults.overridden(changes)
-    data = CaptionData.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), settings, None)
+    data = CaptioningObjective.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), settings, None)
     model = CAPTIONERS[name](settings, Sizes(VOCABULARY, 300, 2048, 0)).to(device).train()
     if hasattr(model, "predictor"):
         model.predictor.candidates.copy_(END + 1 + torch.arange(len(model.predictor.candidates)))
-    trainer = Trainer(dataset, model, settings, Schedule.for_data(settings, 566_435), data, device)
+    trainer = HeadTask(dataset, model, data, settings, settings.recipe_for(566_435), device).trainer()
     return trainer, data, data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))[: steps + 1]
 
 
@@ -72,7 +72,7 @@ def never_ending(model: Any) -> Any:
 def plain_rates(name: str, dataset: Path, steps: int, width: int | None, device: torch.device) -> tuple[float, float]:
     """Captions a second in training, from batches that are already in memory, and images a second in search."""
     trainer, data, batches = set_up(name, dataset, steps, width, device)
-    model, settings = trainer.model, trainer.settings
+    model, settings = trainer.task.model, trainer.task.settings
     optimizer = torch.optim.Adam(model.parameters(), 5e-4)
 
     def plain_step(_: Rows, batch: Batch) -> None:
@@ -91,10 +91,12 @@ def plain_rates(name: str, dataset: Path, steps: int, width: int | None, device:
 def our_rates(name: str, dataset: Path, steps: int, width: int | None, device: torch.device) -> tuple[float, float]:
     with repeatable(device):  # as `train` runs
         trainer, data, batches = set_up(name, dataset, steps, width, device)
-        training = BATCH_SIZE / seconds_a_step(trainer.step, data.training.load(batches, device), steps)
+        training = BATCH_SIZE / seconds_a_step(
+            lambda *batch: trainer.step(batch), data.training.load(batches, device), steps
+        )
     _, batch = next(data.training.load([np.arange(5 * 100)], device))
-    model, started = never_ending(trainer.model), time.perf_counter()
-    beam_search([Speaker(model, batch)], BEAM, WORDS)
+    model, started = never_ending(trainer.task.model), time.perf_counter()
+    beam_search([Decoder(model, batch)], BEAM, WORDS)
     return training, len(batch.regions) / (time.perf_counter() - started)
 
 

@@ -63,7 +63,7 @@ def main() -> None:
             if "--boxes" in flags:
                 expected = list(regionfeat.open_store("0.store").values())
             print(
-                f"| `{flags}`{', slow bfloat16' * bool(environment)} | {store.manifest['precision']} "
+                f"| `{flags}`{', slow bfloat16' if environment else ''} | {store.manifest.precision} "
                 f"| {measured.seconds / len(store):.2f} | {baseline.seconds / measured.seconds:.1f}x "
                 f"| {measured.peak_megabytes / 1000:.1f} GB "
                 f"| {'' if '--grid' in flags else agreement(expected, store.values())} |",

@@ -24,7 +24,7 @@ _PLAIN_IMAGES = 100
 
 
 def timed(extract: Callable[[list[Path]], Iterable[Regions]], paths: list[Path]) -> tuple[list[Regions], float]:
-    """The results, and images a second after a warm-up that brings each size to each lane."""
+    """The results, and images a second after a warm-up that brings each size to each stream."""
     list(extract(paths[: 8 * len(COCO_SIZES)]))
     started = time.perf_counter()
     results = list(extract(paths))

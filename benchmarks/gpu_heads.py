@@ -9,10 +9,11 @@ from torch import Tensor
 
 from benchmarks.fairness import as_baseline
 from benchmarks.plain_heads import PLAIN
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.engine.devices import autocast, repeatable
 from regionfeat.train.heads import HEADS
-from regionfeat.train.heads.base import Head, Sizes
+from regionfeat.train.heads.base import Head
 
 _SIZES = Sizes(words=12_000, word_width=300, features=2048, answers=3129)
 _REGIONS, _WORDS, _QUESTIONS_PER_IMAGE, _SCENE_NODES, _WALKS = 36, 14, 5, 60, 50

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from regionfeat.data.regions import Labels
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 
 LABELS = Labels(tuple(f"object {n}" for n in range(1600)), tuple(f"attribute {n}" for n in range(400)))
 
@@ -19,7 +19,7 @@ def seeded_state() -> dict[str, torch.Tensor]:
     """A checkpoint in the hub's layout."""
     generator = torch.Generator().manual_seed(0)
     state = {}
-    for name, shape in vg.checkpoint_shapes(LABELS).items():
+    for name, shape in faster_rcnn.checkpoint_shapes(LABELS).items():
         noise = torch.randn(shape, generator=generator)
         if len(shape) > 1:
             gain = next((gain for ending, gain in _GAINS.items() if name.endswith(ending)), 1.0)
@@ -29,7 +29,7 @@ def seeded_state() -> dict[str, torch.Tensor]:
     halves = torch.tensor(
         [(w * scale, h * scale) for w, h in ((23, 12), (16, 16), (11, 22)) for scale in (2, 4, 8, 16)]
     )
-    state[vg.ANCHORS] = torch.cat([8 - halves, 8 + halves], dim=1).float()
+    state[faster_rcnn.ANCHORS] = torch.cat([8 - halves, 8 + halves], dim=1).float()
     return state
 
 

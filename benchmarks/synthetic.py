@@ -4,8 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
+from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
 from regionfeat.data.regions import Labels, Regions
 from regionfeat.data.store.index import Entry, fold_journal
 from regionfeat.data.store.writer import StoreWriter
@@ -21,8 +24,16 @@ _PATTERNS = 50
 def write_store(path: Path, images: int, width: int = 2048) -> Path:
     """36 regions an image, from a few patterns so that writing is quick."""
     path.mkdir(parents=True)
-    fields = {"weights": "none", "precision": "fp32", "dtype": "float16", "feature_width": width}
-    STORE.write_manifest(path, {"fingerprint": {"detector": "synthetic"}, "labels": LABELS._asdict(), **fields})
+    manifest = StoreManifest(
+        complete=False,
+        fingerprint=Fingerprint(detector="synthetic"),
+        weights="none",
+        precision="fp32",
+        dtype="float16",
+        feature_width=width,
+        labels=LabelNames(*LABELS),
+    )
+    STORE.write_manifest(path, manifest)
     fold_journal(path)
     patterns = [regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
     for start in range(0, images, 1000):
@@ -32,6 +43,7 @@ def write_store(path: Path, images: int, width: int = 2048) -> Path:
                 record.features[0, :2] = divmod(number, 1000)  # or they would count as copies of one photo
                 writer.add(Entry(f"{number:012}.jpg", "", 0, 0), record)
     fold_journal(path)
+    STORE.write_manifest(path, replace(manifest, complete=True))
     return path
 
 

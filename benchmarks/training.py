@@ -19,15 +19,14 @@ from benchmarks.measuring import machine
 from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import TOKENISER
-from regionfeat.train.answering.objective import TrainingData
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.train.answering.objective import AnsweringObjective
 from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.engine.devices import repeatable, training_device
-from regionfeat.train.engine.loop import Trainer
-from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads import HEADS
-from regionfeat.train.heads.base import Sizes
 from regionfeat.train.inputs.examples import Examples, Rows
 from regionfeat.train.inputs.split import split_examples
+from regionfeat.train.task import HeadTask
 
 BATCH_SIZE = 512
 FULL_SIZE = 443_757  # so that each head takes its published recipe
@@ -57,18 +56,17 @@ def from_ram(examples: Examples, count: int, words: int, device: torch.device) -
     return batches
 
 
-def new_trainer(name: str, dataset: Path, device: torch.device) -> tuple[Trainer, TrainingData, Schedule]:
+def new_task(name: str, dataset: Path, device: torch.device) -> HeadTask:
     settings = HEADS[name].defaults.overridden({"holdout": 0, "batch_size": BATCH_SIZE})
-    data = TrainingData.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), [], settings)
+    data = AnsweringObjective.read(split_examples([Dataset(dataset)], [], settings, TOKENISER, set()), [], settings)
     model = HEADS[name](settings, Sizes(12_000, 300, 2048, len(data.vocabulary.answers))).to(device).train()
-    schedule = Schedule.for_data(settings, FULL_SIZE)
-    return Trainer(dataset.parent, model, settings, schedule, data, device), data, schedule
+    return HeadTask(dataset.parent, model, data, settings, settings.recipe_for(FULL_SIZE), device)
 
 
 def plain_rate(name: str, dataset: Path, steps: int, device: torch.device) -> float:
-    trainer, data, schedule = new_trainer(name, dataset, device)
-    model, settings = trainer.model, trainer.settings
-    optimizer = type(trainer.optimizer)(model.parameters(), schedule.recipe.learning_rate)
+    task = new_task(name, dataset, device)
+    model, settings, data = task.model, task.settings, task.objective
+    optimizer = type(task.trainer().optimizer)(model.parameters(), task.recipe.learning_rate)
 
     def plain_step(rows: Rows, batch: Batch) -> float:
         loss = model.loss(PLAIN[name](model, batch), data.training.targets(rows, device))
@@ -84,9 +82,9 @@ def plain_rate(name: str, dataset: Path, steps: int, device: torch.device) -> fl
 
 def our_rate(name: str, dataset: Path, steps: int, device: torch.device) -> float:
     with repeatable(device):  # as `train` runs
-        trainer, data, _ = new_trainer(name, dataset, device)
-        batches = data.training.shuffled(BATCH_SIZE, np.random.default_rng(0))
-        return rate(trainer.step, data.training.load(batches, device), 2 * steps)
+        task = new_task(name, dataset, device)
+        trainer = task.trainer()
+        return rate(lambda *batch: trainer.step(batch), task.batches(0, 0), 2 * steps)
 
 
 def main() -> None:

@@ -1,26 +1,19 @@
 """`inspect`: what a store, dataset or run holds, from its manifest and index alone."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
+from msgspec import to_builtins
 
-from regionfeat.data.dataset.reader import dataset_gaps, match_of
+from regionfeat.data.dataset.reader import dataset_gaps
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import digest, read_json
-from regionfeat.data.manifests.folders import (
-    DATASET,
-    DETECTOR,
-    RELATION_RUN,
-    REPORT,
-    RUN,
-    SHARD_FILES,
-    STORE,
-    kind_name,
-)
-from regionfeat.data.manifests.run_files import best_epoch, has_finished, read_metrics, run_gaps
-from regionfeat.data.store.gaps import partial_fact
+from regionfeat.data.manifests.folders import DATASET, DETECTOR, RELATION_RUN, RUN, SHARD_FILES, STORE, kind_name
+from regionfeat.data.manifests.run_files import REPORT, best_epoch, read_metrics, run_gaps
+from regionfeat.data.manifests.schemas import Facts, partial_fact
 from regionfeat.data.store.graph_origins import graph_origins
 from regionfeat.data.store.reader import Store
 
@@ -38,81 +31,82 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
     }
     if kind not in describers:
         raise RegionfeatError(f"{folder} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
-    return {"kind": kind, **describers[kind](folder)}
+    return json.loads(json.dumps({"kind": kind, **describers[kind](folder)}, default=to_builtins))
 
 
-def _store(folder: Path) -> dict[str, Any]:
+def _store(folder: Path) -> Facts:
     store = Store(folder)
     counts, manifest = store.index["regions"], store.manifest
     origins = graph_origins(store.index)
     shards = list(folder.glob(SHARD_FILES))
     return {
         "images": len(store),
-        "finished": not store.gaps,
+        "finished": manifest.complete,
         **partial_fact(store.gaps.values()),
-        **{name: manifest[name] for name in ("parts", "numbers") if manifest.get(name)},
+        **_those_set(parts=manifest.parts, numbers=manifest.numbers),
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
-        **{name: manifest[name] for name in ("feature_width", "dtype", "precision", "weights")},
+        "feature_width": manifest.feature_width,
+        "dtype": manifest.dtype,
+        "precision": manifest.precision,
+        "weights": manifest.weights,
         "scene_graphs": sorted({origin.source for origin in origins}),
-        **({"relation_runs": runs} if (runs := [origin.run for origin in origins if origin.run]) else {}),
+        **_those_set(relation_runs=[origin.run for origin in origins if origin.run]),
         "shards": len(shards),
         "bytes": sum(shard.stat().st_size for shard in shards),
         "first_ids": store.index["id"][:3].to_pylist(),
         "fingerprint": store.fingerprint,
-        "fingerprint_of": manifest["fingerprint"],
+        "fingerprint_of": manifest.fingerprint,
         "failed": [failure._asdict() for failure in store.failed],
     }
 
 
-def _dataset(folder: Path) -> dict[str, Any]:
+def _dataset(folder: Path) -> Facts:
     manifest = DATASET.read_manifest(folder)
-    annotations, captioning = manifest["annotations"], manifest["task"] == "captioning"
+    annotations, captioning = manifest.annotations, manifest.task == "captioning"
     return {
-        "task": manifest["task"],
-        **manifest["rows"],
-        **{name: annotations[name] for name in ("format", "split")},
-        "captioned" if captioning else "answered": annotations["answered"],
-        "without_image": annotations["without_image"],
-        "complete": manifest["complete"],
+        "task": manifest.task,
+        **to_builtins(manifest.rows),
+        "format": annotations.format,
+        "split": annotations.split,
+        "captioned" if captioning else "answered": annotations.answered,
+        "without_image": annotations.without_image,
+        "complete": manifest.complete,
         **partial_fact(dataset_gaps(manifest)),
-        **({} if captioning else {"match": match_of(manifest)}),
-        "store": os.path.normpath(folder.resolve() / manifest["store"]),
-        "fingerprint": digest(manifest["fingerprint"]),
-        **manifest["preparation"],
+        **_those_set(match=None if captioning else manifest.match),
+        "store": os.path.normpath(folder.resolve() / manifest.store),
+        "fingerprint": digest(manifest.fingerprint),
+        **to_builtins(manifest.preparation),
     }
 
 
-def _run(folder: Path) -> dict[str, Any]:
+def _run(folder: Path) -> Facts:
     manifest, epochs = RUN.read_manifest(folder), read_metrics(folder)
     return {
-        "head": manifest["head"],
+        "head": manifest.head,
         "epochs_done": len(epochs),
-        "finished": has_finished(epochs),
+        "finished": manifest.complete,
         **partial_fact(run_gaps(folder, manifest)),
-        **({"validated_on_training_photos": True} if manifest.get("validated_on_training_photos") else {}),
+        **_those_set(validated_on_training_photos=manifest.validated_on_training_photos),
         "best": best_epoch(epochs) if epochs else None,
-        "fingerprint": digest(manifest["fingerprint"]),
-        **{name: manifest[name] for name in ("sizes", "schedule", "settings")},
+        "fingerprint": digest(manifest.fingerprint),
+        "sizes": manifest.sizes,
+        "schedule": manifest.schedule,
+        "settings": manifest.settings,
     }
 
 
-def _relation_run(folder: Path) -> dict[str, Any]:
+def _relation_run(folder: Path) -> Facts:
     manifest = RELATION_RUN.read_manifest(folder)
-    return {
-        "id": manifest["id"],
-        "finished": manifest["id"] is not None,
-        **partial_fact(manifest.get("partial", [])),
-        "epochs_done": len(read_metrics(folder)),
-        **{name: manifest[name] for name in ("trained_on", "vectors", "detector", "sizes", "settings", "scores")},
-    }
+    fields = {name: value for name, value in to_builtins(manifest).items() if name not in ("complete", "data")}
+    return {"id": manifest.id, "finished": manifest.complete, "epochs_done": len(read_metrics(folder)), **fields}
 
 
-def _detector(folder: Path) -> dict[str, Any]:
-    recipe, finished = DETECTOR.read_manifest(folder)["recipe"], (folder / REPORT).exists()
-    steps = max((line["step"] for line in read_metrics(folder)), default=0)
-    return {
-        "finished": finished,
-        "steps_done": steps,
-        "recipe": recipe,
-        **(read_json(folder / REPORT) if finished else {}),
-    }
+def _detector(folder: Path) -> Facts:
+    manifest = DETECTOR.read_manifest(folder)
+    steps = max((line.step for line in read_metrics(folder)), default=0)
+    report = read_json(folder / REPORT) if manifest.complete else {}
+    return {"finished": manifest.complete, "steps_done": steps, "recipe": manifest.recipe, **report}
+
+
+def _those_set(**facts: object) -> Facts:
+    return {name: value for name, value in facts.items() if value}

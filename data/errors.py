@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the cure."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -28,3 +29,9 @@ class UnreadableImageError(RegionfeatError):
 
 class WeightsUnavailableError(RegionfeatError):
     """Weights or label names are neither on disk nor downloadable."""
+
+
+def require_extra(extra: str, module: str, needed_for: str) -> None:
+    """Refuse at once what needs a library that is not installed."""
+    if find_spec(module) is None:
+        raise RegionfeatError(f"{needed_for} needs {module}; in the project's folder, run `pip install '.[{extra}]'`")

@@ -41,3 +41,9 @@ def share_of_cores(workers: int, confined_apart: bool = False) -> int:
     everything = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else everything
     return max(1, min(allowed, (everything if confined_apart else allowed) // workers))
+
+
+def usable_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

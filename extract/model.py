@@ -6,21 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
+from regionfeat.data.errors import RegionfeatError, UnreadableImageError
 from regionfeat.data.regions import Regions
-from regionfeat.extract.detectors import detr
-from regionfeat.extract.detectors import faster_rcnn as visual_genome
-from regionfeat.extract.detectors.base import Candidates, Detector
-from regionfeat.extract.detectors.grid import GridDetector
+from regionfeat.extract.detectors.base import Candidates
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.selection import Selector
-from regionfeat.extract.streams import Lanes
-from regionfeat.extract.tuned.engine import TunedEngine
+from regionfeat.extract.streams import Streams
 from regionfeat.extract.tuned.precision import EXACT, choose_precision
 from regionfeat.extract.tuned.res5 import SHRINKAGE
-from regionfeat.extract.weights.architecture import PUBLISHED
-from regionfeat.extract.weights.checkpoints import load_checkpoint
-from regionfeat.extract.weights.finding import DETR, IMAGENET
 
 _SHRINKAGES = (1, 4, 16, 64)
 
@@ -29,18 +22,18 @@ class RegionModel:
     """`precision` is one that a store settled on earlier."""
 
     def __init__(self, recipe: Recipe, device: torch.device, precision: str | None = None) -> None:
-        self.recipe, self.device, self.lanes = recipe, device, Lanes(device)
+        self.recipe, self.device, self.streams = recipe, device, Streams(device)
         try:
             self.precision = EXACT
             if recipe.takes_shortcuts:
-                self.precision = self.lanes.run(partial(choose_precision, precision, device, recipe.settings.fast))
-            self.detector, self.feature_width = self.lanes.run(self._load)
+                self.precision = self.streams.run(partial(choose_precision, precision, device, recipe.settings.fast))
+            self.detector = self.streams.run(partial(recipe.weights.family.load, recipe, device, self.precision))
         except torch.OutOfMemoryError as error:
             raise RegionfeatError(f"{device} has too little free memory for the model; try another --device") from error
 
     def __call__(self, image_id: str, image: Tensor, boxes: Tensor | None = None) -> Regions:
         """`image` is RGB uint8, (height, width, 3), and any `boxes` lie within it. The result has no scene graph."""
-        columns = self.lanes.run(partial(self._in_ever_smaller_pieces, image, boxes))
+        columns = self.streams.run(partial(self._in_ever_smaller_pieces, image, boxes))
         if not columns.pop("finite"):
             raise UnreadableImageError(f"its features are not finite in {self.recipe.settings.dtype}")
         arrays: dict[str, Any] = {name: column.numpy().copy() for name, column in columns.items()}
@@ -72,7 +65,7 @@ class RegionModel:
             if probabilities is not None:
                 columns[f"{kind}_scores"], ids = probabilities[rows].max(dim=1)
                 columns[f"{kind}_ids"] = ids.int()
-        # From a GPU these go to pinned memory, and the lane's one wait serves them all.
+        # From a GPU these go to pinned memory, and the stream's one wait serves them all.
         return {name: column.to("cpu", non_blocking=True) for name, column in columns.items()}
 
     def _select(self, image: Tensor, boxes: Tensor | None) -> tuple[Candidates, Tensor | slice, Tensor]:
@@ -81,38 +74,6 @@ class RegionModel:
             candidates = self.detector(image)
             if not self.recipe.settings.grid:
                 return candidates, *Selector(candidates.boxes, self.recipe.rule).select(candidates.object_probabilities)
-        elif isinstance(self.detector, visual_genome.VisualGenomeDetector):
-            candidates = self.detector.describe(image, boxes)
         else:
-            raise SettingError("boxes can be given only to the Visual Genome network, and not with a grid")
+            candidates = self.detector.describe(image, boxes)
         return candidates, slice(None), candidates.object_probabilities.amax(dim=1)
-
-    def _load(self) -> tuple[Detector, int]:
-        """The detector, and its features' width."""
-        weights, size, grid = self.recipe.weights, self.recipe.size, self.recipe.settings.grid
-        if weights.family == DETR:
-            state = load_checkpoint(weights.checkpoint, detr.checkpoint_shapes(weights.labels), self.device)
-            return detr.Detr(state, size, self.device), detr.FEATURE_WIDTH
-        if weights.family == IMAGENET and grid:
-            from regionfeat.extract.detectors.imagenet import ImageNetResNet
-
-            network = ImageNetResNet(weights.checkpoint, weights.side_files[0], size, self.device)
-            return GridDetector(network, grid), network.feature_width
-        detector = visual_genome.VisualGenomeDetector(self._engine(), self.recipe.rule, size, self.device)
-        return GridDetector(detector, grid) if grid else detector, visual_genome.FEATURE_WIDTH
-
-    def _engine(self) -> visual_genome.Engine:
-        weights, settings = self.recipe.weights, self.recipe.settings
-        architecture = weights.architecture or PUBLISHED
-        shapes = visual_genome.checkpoint_shapes(weights.labels, architecture)
-        state = load_checkpoint(weights.checkpoint, shapes, self.device)
-        if settings.engine == "tuned":
-            return TunedEngine(state, self.precision, architecture, fast=settings.fast, dense=bool(settings.grid))
-        try:
-            from regionfeat.extract.detectors.detectron2_engine import Detectron2Engine
-        except ImportError as error:
-            raise RegionfeatError(
-                f"the detectron2 engine cannot be loaded ({error}). "
-                "Install it with `conda install -c conda-forge detectron2`, or leave out --engine"
-            ) from error
-        return Detectron2Engine(state, weights.labels, architecture, self.device)

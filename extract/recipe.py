@@ -1,13 +1,14 @@
 """Everything that decides an image's regions, and the fingerprint that stands for it. Loads no torch."""
 
-import os
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.io.files import digest
 from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, Fingerprint
 from regionfeat.extract.settings import ExtractionSettings, SelectionRule, longest_side
-from regionfeat.extract.weights.finding import DETR, IMAGENET, VISUAL_GENOME, Weights, find_weights
+from regionfeat.extract.weights.finding import Weights, find_weights
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,13 @@ class Recipe:
 
     @classmethod
     def from_settings(cls, settings: ExtractionSettings) -> "Recipe":
-        weights = find_weights(os.fspath(settings.weights))
+        weights = find_weights(settings.weights)
         family = weights.family
         rule = SelectionRule(*settings.region_limits(), nms_iou=family.nms_iou)
-        if family == IMAGENET and not settings.grid:
-            raise SettingError(f"{settings.weights} is a classifier, which finds no regions; add --grid 7")
-        if family == DETR and (settings.grid or settings.given_boxes):
-            raise SettingError("DETR's regions are its own queries; --grid and --boxes need other --weights")
+        family.check(settings)
         if not settings.grid and rule.fewest > family.candidates:
             raise SettingError(f"this detector proposes {family.candidates} regions, so it cannot give {rule.fewest}")
-        if settings.engine == "detectron2" and family != VISUAL_GENOME:
+        if settings.engine == "detectron2" and not family.has_engines:
             raise SettingError("the detectron2 engine runs only the Visual Genome network; leave out --engine")
         recipe = cls(settings, weights, rule)
         if settings.fast and not recipe.takes_shortcuts:
@@ -45,27 +43,24 @@ class Recipe:
     @property
     def takes_shortcuts(self) -> bool:
         """Whether anything may be rounded or screened."""
-        tuned = self.settings.engine == "tuned" and self.weights.family == VISUAL_GENOME
+        tuned = self.settings.engine == "tuned" and self.weights.family.has_engines
         return tuned and self.settings.precision == "auto" and not self.settings.grid
 
     def fingerprint(self) -> Fingerprint:
         """Engine, device and precision are left out: they change results only within the parity tolerance."""
-        return {
-            "detector": self.weights.family.name,
-            "weights_sha256": self.weights.sha256(),
-            "labels": digest(self.weights.labels),
-            "preprocessing": self.weights.family.preprocessing,
-            "size": self.size,
-            "longest_side": longest_side(self.size),
-            **self._selection(),
-            **({"fast": True} if self.settings.fast else {}),
-        }
-
-    def _selection(self) -> Fingerprint:
+        network = Fingerprint(
+            detector=self.weights.family.name,
+            weights_sha256=self.weights.sha256(),
+            labels=digest(self.weights.labels),
+            preprocessing=self.weights.family.preprocessing,
+            size=self.size,
+            longest_side=longest_side(self.size),
+            fast=self.settings.fast,
+        )
         if side := self.settings.grid:
-            return {"regions": f"a grid of {side}x{side}", "grid": side}
+            return replace(network, regions=f"a grid of {side}x{side}", grid=side)
         if self.settings.given_boxes:
-            return {"regions": GIVEN_BOXES}
+            return replace(network, regions=GIVEN_BOXES)
         rule = self.rule
         regions = f"{rule.fewest}-{rule.most}" if rule.fewest < rule.most else str(rule.most)
-        return {"regions": regions, "confidence": rule.threshold, "nms_iou": rule.nms_iou}
+        return replace(network, regions=regions, confidence=rule.threshold, nms_iou=rule.nms_iou)

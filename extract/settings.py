@@ -1,23 +1,22 @@
 """The choices that decide what is extracted. Loads no torch, so a mistake is reported at once."""
 
-import os
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.setting_types import CheckedSettings, option
 
 VISUAL_GENOME_WEIGHTS = "unc-nlp/frcnn-vg-finetuned"
 DETR_WEIGHTS = "facebook/detr-resnet-50"
 IMAGENET_WEIGHTS = "timm/resnet50.a1_in1k"
 
-ENGINES = ("tuned", "detectron2")
-PRECISIONS = ("auto", "fp32")
-FEATURE_DTYPES = ("float16", "float32")
-SIZES = range(32, 2001)
-GRID_SIDES = range(1, 65)
+Size = Annotated[int, Meta(ge=32, le=2000)]
 MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 DEFAULT_REGIONS = "36-100"
+DEVICE_HELP = "cpu, cuda or cuda:N.  [default: a GPU if there is one]"
 
 
 class SelectionRule(NamedTuple):
@@ -30,35 +29,34 @@ class SelectionRule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ExtractionSettings:
-    """The arguments of `Extractor`, checked."""
-
-    weights: str | os.PathLike[str] = VISUAL_GENOME_WEIGHTS
-    regions: int | str = DEFAULT_REGIONS
-    size: int | None = None
-    engine: str = "tuned"
-    precision: str = "auto"
-    dtype: str = "float16"
-    device: str | None = None
-    grid: int | None = None
+class ExtractionSettings(CheckedSettings):
+    weights: str = option(
+        VISUAL_GENOME_WEIGHTS,
+        f"A checkpoint file or folder, {DETR_WEIGHTS} for the light detector, "
+        f"or with --grid a timm ResNet such as {IMAGENET_WEIGHTS}.",
+        "W",
+    )
+    regions: str = option(DEFAULT_REGIONS, "Regions per image.", "N|MIN-MAX")
+    grid: Annotated[int, Meta(ge=1, le=64)] | None = option(None, "Use the cells of an N x N grid as the regions.", "N")
+    size: Size | None = option(
+        None, "The short side, in pixels, that the detector sees.  [default: 600, or the weights' own]"
+    )
+    engine: Literal["tuned", "detectron2"] = option("tuned", "detectron2 is the slow reference.")
+    precision: Literal["auto", "fp32"] = option("auto", "auto is the fastest arithmetic that agrees with fp32.")
+    fast: bool = option(False, "Faster still, with a few other regions and slightly rougher features.")
+    dtype: Literal["float16", "float32"] = option("float16", "How features are stored.")
+    device: str | None = option(None, DEVICE_HELP, "D")
     given_boxes: bool = False
-    fast: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.region_limits()
-        if self.grid is not None and self.grid not in GRID_SIDES:
-            raise SettingError(f"grid is the cells along a side, from 1 to {GRID_SIDES[-1]}, not {self.grid!r}")
-        if (self.regions != DEFAULT_REGIONS) + (self.grid is not None) + self.given_boxes > 1:
+        if [self.regions != DEFAULT_REGIONS, self.grid is not None, self.given_boxes].count(True) > 1:
             raise SettingError("give only one of --regions, --grid and --boxes")
-        if self.size is not None and self.size not in SIZES:
-            raise SettingError(f"size is the short side in pixels, from {SIZES[0]} to {SIZES[-1]}, not {self.size!r}")
-        for name, choices in (("engine", ENGINES), ("precision", PRECISIONS), ("dtype", FEATURE_DTYPES)):
-            if getattr(self, name) not in choices:
-                raise SettingError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}")
 
     def region_limits(self) -> tuple[int, int]:
         """The fewest and the most regions."""
-        if match := re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", str(self.regions).replace(" ", "")):
+        if match := re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", self.regions.replace(" ", "")):
             fewest, most = int(match[1]), int(match[2] or match[1])
             if 1 <= fewest <= most:
                 return fewest, most

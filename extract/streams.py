@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 # While one image waits for the host, or runs a layer too small to fill a GPU, the others keep it busy.
 IMAGES_AT_ONCE = {"cpu": 1, "cuda": 4}
-_BYTES_A_LANE = 3 << 30
+_BYTES_A_STREAM = 3 << 30
 
 
 class _TrueFloat32:
@@ -45,18 +45,18 @@ class _TrueFloat32:
 _true_float32 = _TrueFloat32()
 
 
-class Lanes:
-    """A GPU's lanes are threads with a stream each. They last, since torch keeps its plans and memory by both."""
+class Streams:
+    """On a GPU, threads that each own a CUDA stream. They last, since torch keeps its plans and memory by both."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.count = device, IMAGES_AT_ONCE[device.type]
         if device.type == "cuda":
             memory = torch.cuda.get_device_properties(device).total_memory
-            self.count = max(1, min(self.count, memory // _BYTES_A_LANE))
-        self._threads = ThreadPoolExecutor(self.count, "lane", self._open) if self.count > 1 else None
+            self.count = max(1, min(self.count, memory // _BYTES_A_STREAM))
+        self._threads = ThreadPoolExecutor(self.count, "stream", self._open) if self.count > 1 else None
 
     def run(self, work: Callable[[], Result]) -> Result:
-        """Inference in a free lane, whatever precision the caller has set. On return, the device has done it."""
+        """Inference in a free stream, whatever precision the caller has set. On return, the device has done it."""
         return self._threads.submit(self._infer, work).result() if self._threads else self._infer(work)
 
     def _open(self) -> None:

@@ -1,8 +1,5 @@
-"""Defaults for parsing and walks. Imports nothing, so that `--help` can show them."""
+"""Names that `--help` shows, and so that must be known without loading anything."""
 
 PARSER = "en_core_web_lg"
-NO_PARSER = "none"
-WALKS = 32
-WALK_LENGTH = 3
-MOST_WALKS = 1000
-LONGEST_WALK = 100
+NO_PARSER = NO_VECTORS = "none"
+GEOMETRIC = "geometric"  # in place of a relation run

@@ -52,9 +52,10 @@ def sample_hyperedges(graphs: Sequence[WordGraph], walks: int, length: int) -> p
     degrees = np.bincount(edges[:, 0], minlength=sizes.sum())
     successors, first_successor = edges[np.argsort(edges[:, 0], kind="stable"), 1], degrees.cumsum() - degrees
     # Walks of one node are the baseline without structure, so degrees must not shape them either.
-    owners = np.arange(len(degrees)).repeat(1 + degrees * _START_TICKETS_PER_EDGE * (length > 1))
+    tickets_per_edge = _START_TICKETS_PER_EDGE if length > 1 else 0
+    owners = np.arange(len(degrees)).repeat(1 + degrees * tickets_per_edge)
 
-    counts = walks * (sizes > 0)
+    counts = np.where(sizes > 0, walks, 0)
     seeds = np.array([xxhash.xxh3_64_intdigest(repr(tuple(graph)).encode()) for graph in graphs], np.uint64)
     states = (seeds[sizes > 0, None] + np.arange(walks, dtype=np.uint64) * np.uint64(length)).ravel()  # (all walks,)
     low, high = (owners.searchsorted(node).repeat(counts) for node in (firsts, firsts + sizes))

@@ -15,12 +15,15 @@ PREDICATES = ("in", "left of", "right of", "above", "below")
 
 
 def geometric_scene_graph(regions: Regions, confidence: float) -> SceneGraph:
-    """Regions whose score reaches `confidence` become objects. Rows are those of the features."""
+    return with_geometric_edges(regions, scene_objects(regions, confidence))
+
+
+def scene_objects(regions: Regions, confidence: float) -> tuple[SceneObject, ...]:
+    """The regions whose score reaches `confidence`. Rows are those of the features."""
     rows = np.flatnonzero(region_scores(regions) >= confidence)
     names, attributes, sureness = regions.objects, regions.attributes, regions.attribute_scores
     described = np.zeros(len(regions), bool) if sureness is None else sureness >= ATTRIBUTE_CONFIDENCE
-    objects = tuple(SceneObject(row, names[row], (attributes[row],) if described[row] else ()) for row in rows.tolist())
-    return with_geometric_edges(regions, objects)
+    return tuple(SceneObject(row, names[row], (attributes[row],) if described[row] else ()) for row in rows.tolist())
 
 
 def with_geometric_edges(regions: Regions, objects: tuple[SceneObject, ...]) -> SceneGraph:

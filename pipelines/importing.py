@@ -8,18 +8,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.exchange.formats import FeatureFile, export_gaps, find_feature_files
 from regionfeat.data.exchange.mmf import data_file
-from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.io.files import Paths, as_paths, digest, output_path
 from regionfeat.data.io.prefetch import look_ahead
-from regionfeat.data.io.progress import Progress
-from regionfeat.data.manifests.fingerprint import Fingerprint, features_name, require_same
+from regionfeat.data.io.progress import progress
+from regionfeat.data.manifests.fingerprint import Fingerprint, require_same
 from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.manifests.schemas import LabelNames, Origin, StoreManifest
 from regionfeat.data.regions import NO_LABELS, Labels, Regions
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.gaps import StoreJob, store_gaps
@@ -28,10 +30,11 @@ from regionfeat.data.store.numbering import require_numbering
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.data.store.records import encode_regions
 from regionfeat.data.store.shards import checksum_of
+from regionfeat.data.store.verify import lost_images
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.data.verification import lost_images
+from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
 from regionfeat.extract.images.sources import describe_file, printable
-from regionfeat.extract.weights.finding import DETR, VISUAL_GENOME, read_labels
+from regionfeat.extract.weights.finding import read_labels
 from regionfeat.graphs.scene import geometric_scene_graph
 
 _SAMPLED_ROWS = 9
@@ -77,20 +80,30 @@ def import_features(
     found = list({file.path: file for path in given for file in find_feature_files(path)}.values())
     sample = _first_intact(found)
     origin = _origin(found, sample, source, None if labels is None else read_labels(Path(labels)))
-    fields = {"fingerprint": origin.fingerprint, "weights": None, "precision": None, **_commonest_shape(sample)}
-    misfits = [_misfit(regions, fields["feature_width"], fields["dtype"], origin.labels) for regions in sample]
+    width, dtype = _commonest_shape(sample)
+    new = StoreManifest(
+        complete=False,
+        fingerprint=origin.fingerprint,
+        weights=None,
+        precision=None,
+        dtype=dtype,
+        feature_width=width,
+        labels=LabelNames(*origin.labels),
+        numbers=origin.numbers,
+    )
+    misfits = [_misfit(regions, new) for regions in sample]
     if all(misfits):
         raise RegionfeatError(f"nothing could be imported. Image {sample[0].id}: {misfits[0]}")
     gaps, sources = export_gaps(found, given), [printable(str(file.path)) for file in found]
     with STORE.claim(out) as manifest:
         if manifest and not overwrite:
-            _require_same_features(Store(out), fields, origin, found, sample)
+            _require_same_features(Store(out), new, found, sample)
         else:
             if manifest and _is_same_import(out, origin.fingerprint, sample):
-                fields["fingerprint"] = manifest["fingerprint"]
+                new = replace(new, fingerprint=manifest.fingerprint)
             STORE.clear(out)
-            manifest = {**fields, "labels": origin.labels._asdict(), "numbers": origin.numbers}
-        manifest |= {"numbers": numbers} if numbers else {}
+            manifest = new
+        manifest = replace(manifest, numbers=numbers or manifest.numbers)
         names = list(map(os.path.basename, sources))
         (job := StoreJob(out, names)).begin(manifest, names, sources)
         fold_journal(out)
@@ -106,7 +119,7 @@ def import_features(
 
 def _origin(files: list[FeatureFile], sample: list[Regions], source: str | None, labels: Labels | None) -> Origin:
     """That of the exports, or else one made from the files; with what the user has said in its place."""
-    kinds = [file.origin and (features_name(file.origin.fingerprint), file.origin.labels) for file in files]
+    kinds = [file.origin and (file.origin.fingerprint.name, file.origin.labels) for file in files]
     other = next((file for file, kind in zip(files, kinds, strict=True) if kind != kinds[0]), None)
     if other and source is None:
         raise RegionfeatError(
@@ -115,7 +128,7 @@ def _origin(files: list[FeatureFile], sample: list[Regions], source: str | None,
         )
     carried = (None if other else files[0].origin) or Origin(_own_fingerprint(files, sample), NO_LABELS)
     owners = {file.origin and file.origin.numbers for file in files}
-    fingerprint = {"source": source} if source else carried.fingerprint
+    fingerprint = Fingerprint(source=source) if source else carried.fingerprint
     return Origin(fingerprint, labels or carried.labels, carried.numbers if len(owners) == 1 else None)
 
 
@@ -124,7 +137,7 @@ def _own_fingerprint(files: list[FeatureFile], sample: list[Regions]) -> Fingerp
     names = sorted({printable(file.name()) for file in files})
     more = f" and {len(names) - _NAMES_SHOWN} more ({digest(names)})" if len(names) > _NAMES_SHOWN else ""
     values = digest([checksum_of(regions.features.tobytes()) for regions in sample])
-    return {"source": ", ".join(names[:_NAMES_SHOWN]) + more, "sample": values}
+    return Fingerprint(source=", ".join(names[:_NAMES_SHOWN]) + more, sample=values)
 
 
 def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
@@ -146,37 +159,27 @@ def _first_intact(files: list[FeatureFile]) -> list[Regions]:
     return sample
 
 
-def _commonest_shape(sample: list[Regions]) -> dict[str, Any]:
+def _commonest_shape(sample: list[Regions]) -> tuple[int, str]:
     """By vote, since a row that is cut at the right place looks narrower."""
     votes = Counter((regions.features.shape[1], regions.features.dtype.name) for regions in sample)
-    width, dtype = max(votes, key=lambda shape: (votes[shape], shape))
-    return {"feature_width": width, "dtype": dtype}
+    return max(votes, key=lambda shape: (votes[shape], shape))
 
 
-def _require_same_features(
-    store: Store, fields: dict[str, Any], origin: Origin, files: list[FeatureFile], sample: list[Regions]
-) -> None:
+def _require_same_features(store: Store, new: StoreManifest, files: list[FeatureFile], sample: list[Regions]) -> None:
     """The store keeps its own fingerprint, so what is added must be of its kind."""
-    manifest, problem = store.manifest, f"these are not the features of {store.path}"
-    if manifest["weights"]:
+    old, problem = store.manifest, f"these are not the features of {store.path}"
+    if old.weights:
         raise RegionfeatError(f"{store.path} was extracted. Import into another --out, and `merge` the two")
-    recorded, given = (
-        {
-            "source": features_name(facts["fingerprint"]),
-            "feature width": facts["feature_width"],
-            "dtype": facts["dtype"],
-        }
-        for facts in (manifest, fields)
-    )
-    cure = f"Use another --out, or --overwrite; or if they are of the same kind, pass --source {recorded['source']!r}"
-    require_same(recorded, given, problem, cure)
-    only_named_alike = "sample" in origin.fingerprint and origin.fingerprint != manifest["fingerprint"]
+    kinds = [{"source": m.fingerprint.name, "feature width": m.feature_width, "dtype": m.dtype} for m in (old, new)]
+    cure = f"Use another --out, or --overwrite; or if they are of the same kind, pass --source {old.fingerprint.name!r}"
+    require_same(kinds[0], kinds[1], problem, cure)
+    only_named_alike = new.fingerprint.sample and new.fingerprint != old.fingerprint
     if only_named_alike and not _continues(store, files, sample):
         raise RegionfeatError(f"{problem}: the files have the same name as its own, and other values. {cure}")
-    if origin.labels != NO_LABELS and digest(origin.labels._asdict()) != digest(manifest["labels"]):
+    if new.labels.objects and new.labels != old.labels:
         raise RegionfeatError(f"{store.path} was imported with other label names, or none; use --overwrite")
-    if len({origin.numbers, manifest.get("numbers")} - {None}) > 1:
-        raise RegionfeatError(f"{store.path} has {manifest['numbers']}'s numbers, and these are {origin.numbers}'s")
+    if len({new.numbers, old.numbers} - {None}) > 1:
+        raise RegionfeatError(f"{store.path} has {old.numbers}'s numbers, and these are {new.numbers}'s")
 
 
 def _continues(store: Store, files: list[FeatureFile], sample: list[Regions]) -> bool:
@@ -199,7 +202,7 @@ def _is_same_import(out: Path, fingerprint: Fingerprint, sample: list[Regions]) 
     """Whether --overwrite is reading the store's own files again, so that its datasets and runs still apply."""
     with suppress(DamagedError):
         old = Store(out)
-        same_name = "sample" in fingerprint and features_name(old.manifest["fingerprint"]) == fingerprint["source"]
+        same_name = fingerprint.sample is not None and old.manifest.fingerprint.name == fingerprint.name
         return same_name and _holds_any(old, sample)
     return False
 
@@ -216,15 +219,14 @@ class _Import:
 
     def run(self, files: list[FeatureFile]) -> ImportReport:
         failures: list[tuple[Entry, str]] = []
-        with StoreWriter(self._store.path, self._shard_size) as writer, Progress(None, "rows") as progress:
+        with StoreWriter(self._store.path, self._shard_size) as writer:
             rows = ((entry, row._replace(outcome=_fitted(row.outcome, self._store))) for entry, row in _rows(files))
             with closing(look_ahead(lambda pair: self._take(*pair, writer), rows, threads=1)) as taken:
-                for done, ((entry, row), problem) in enumerate(taken):
+                for (entry, row), problem in progress(taken, "rows"):
                     if problem.result():
                         failures.append((entry, f"{row.place}: {problem.result()}"))
                     if row.id is None and row.place == os.path.basename(entry.source):
                         self.unread[entry.source] = f"{row.place} could not be read to its end"
-                    progress.update(done)
         self._record(failures, files)
         if self._counts["guessed"]:
             count = f"{self._counts['guessed']:,}"
@@ -283,17 +285,18 @@ def _fitted(regions: Regions | str, store: Store) -> Regions | str:
     """The regions with a scene graph if they have labels, or else why they cannot go in this store."""
     if isinstance(regions, str):
         return regions
-    if problem := _misfit(regions, store.feature_width, store.manifest["dtype"], store.labels):
+    if problem := _misfit(regions, store.manifest):
         return problem
     if regions.object_ids is None or regions.scene_graph:
         return regions
     named = dataclasses.replace(regions, labels=store.labels)
-    family = DETR if store.manifest["fingerprint"].get("detector") == DETR.name else VISUAL_GENOME
+    family = FAMILIES.get(store.manifest.fingerprint.detector or "", VISUAL_GENOME)
     return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, family.graph_confidence))
 
 
-def _misfit(regions: Regions, width: int, dtype: str, labels: Labels) -> str | None:
-    features = regions.features
+def _misfit(regions: Regions, manifest: StoreManifest) -> str | None:
+    features, width, dtype = regions.features, manifest.feature_width, manifest.dtype
+    labels = manifest.labels.objects, manifest.labels.attributes
     if (features.shape[1], features.dtype.name) != (width, dtype):
         return f"its features are {features.shape[1]} wide in {features.dtype.name}, not {width} in {dtype}"
     for ids, names in zip((regions.object_ids, regions.attribute_ids), labels, strict=True):

@@ -2,60 +2,22 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress
 from regionfeat.data.manifests.folders import STORE
-from regionfeat.data.regions import Labels, Regions, SceneGraph, SceneObject
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.store.graph_origins import GraphOrigin, graph_origins
+from regionfeat.data.store.graph_origins import graph_origins
 from regionfeat.data.store.index import fold_journal, folding
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.graphs.relations.run import RelationRun
-from regionfeat.graphs.scene import with_geometric_edges
-from regionfeat.train.relations.recipe import GEOMETRIC
-
-EdgeFinder = Callable[[Regions, tuple[SceneObject, ...]], SceneGraph]
-
-_LABELS_SHOWN = 5
+from regionfeat.graphs.defaults import GEOMETRIC
+from regionfeat.graphs.relations.source import RelationSource
 
 _log = logging.getLogger(__name__)
-
-
-class Edges:
-    """What `--relations` names: a relation run, or the word "geometric". Loads no torch until `finder` is called."""
-
-    def __init__(self, relations: str | os.PathLike[str]) -> None:
-        self._run = None if relations == GEOMETRIC else RelationRun(relations)
-        self.origin = GraphOrigin("learned", self._run.id) if self._run else GraphOrigin("geometric", None)
-
-    def require_suitable(self, fingerprint: Mapping[str, Any], labels: Labels) -> None:
-        if self._run is None:
-            return
-        if not labels.objects:
-            raise RegionfeatError(
-                "relations are predicted from the regions' label names, and these regions have none. "
-                "Use a detector that labels them, or import them with --labels DIR"
-            )
-        self._run.require_detector(fingerprint)
-
-    def finder(self, labels: Labels) -> EdgeFinder:
-        if self._run is None:
-            return with_geometric_edges
-        from regionfeat.graphs.relations.prediction import RelationPredictor
-
-        predictor = RelationPredictor(self._run)
-        if unknown := [label for label in dict.fromkeys(labels.objects) if not predictor.knows(label)]:
-            counts = f"{len(unknown):,} of the {len(labels.objects):,} labels, such as"
-            examples = ", ".join(unknown[:_LABELS_SHOWN])
-            _log.warning("%s knows nothing of %s %s, and can go only by their boxes", self._run.path, counts, examples)
-        return predictor.with_learned_edges
 
 
 def relate_store(
@@ -69,17 +31,17 @@ def relate_store(
         shard_size: the most graphs in one shard.
     """
     require_shard_size(shard_size)
-    edges, path = Edges(relations), Path(store)
+    edges, path = RelationSource(relations), Path(store)
     STORE.read_manifest(path)  # or `claim` would take a missing store for one to be made
     with STORE.claim(path):
         return replace_edges(path, edges, shard_size)
 
 
-def replace_edges(path: Path, edges: Edges, shard_size: int) -> int:
+def replace_edges(path: Path, edges: RelationSource, shard_size: int) -> int:
     """As `relate_store`, for the holder of the store's lock."""
     fold_journal(path)
     store = Store(path)
-    edges.require_suitable(store.manifest["fingerprint"], store.labels)
+    edges.require_suitable(store.manifest.fingerprint, store.labels)
     graphs = store.index.filter(store.index["graph_source"].is_valid())
     if len(store) and not len(graphs):
         raise RegionfeatError(f"the regions in {path} have no labels, so there are no objects to relate")
@@ -92,12 +54,11 @@ def replace_edges(path: Path, edges: Edges, shard_size: int) -> int:
         return 0
     find = edges.finder(store.labels)
     in_disk_order = pending.sort_by([("shard", "ascending"), ("offset", "ascending")])["id"].to_pylist()
-    with folding(path), StoreWriter(path, shard_size) as writer, Progress(len(pending), "scene graphs") as progress:
-        for done, image_id in enumerate(in_disk_order):
+    with folding(path), StoreWriter(path, shard_size) as writer:
+        for image_id in progress(in_disk_order, "scene graphs"):
             regions = store[image_id]
             objects = regions.scene_graph.objects if regions.scene_graph else ()
             writer.replace_graph(store.entry(image_id), find(regions, objects), run)
-            progress.update(done)
     return len(pending)
 
 

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import click
 
-from regionfeat.commands import checks, detector, learning, pages, relations, stores
+from regionfeat.commands import checks, learning, pages, stores, vision_models
 from regionfeat.commands.console import WITHIN_A_COMMAND, Commands
 from regionfeat.commands.options import PATH, device_option
+from regionfeat.data.errors import require_extra
 from regionfeat.pipelines.runners.process_tuning import tune_own_process
 
 _THE_PROGRAM = object()
 _COMMANDS = [
     *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
     *(learning.prepare, learning.train, learning.evaluate),
-    *(detector.train_detector, relations.train_relations),
+    *(vision_models.train_detector, vision_models.train_relations),
     *(checks.inspect, checks.verify, checks.compare),
     *(pages.view, pages.ask, pages.caption),
 ]
@@ -45,6 +46,7 @@ def run() -> None:
 @device_option
 def demo(out: Path, device: str | None) -> None:
     """Go from photos to a scored head, printing each command."""
+    require_extra("demo", "skimage", "the demo")
     from regionfeat.demo.steps import run_demo
 
     run_demo(out, lambda arguments: main(arguments, "regionfeat", standalone_mode=False, obj=WITHIN_A_COMMAND), device)

@@ -6,8 +6,11 @@ import dataclasses
 import json
 
 import numpy as np
+from msgspec.structs import replace
 
+from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
 from regionfeat.data.regions import Labels, Regions
 from regionfeat.data.store.index import Entry, fold_journal
 from regionfeat.data.store.writer import StoreWriter
@@ -55,11 +58,20 @@ def add_to_store(path, records, shard_size=1000):
 def make_store(path, records, shard_size=1000, fingerprint="test"):
     path.mkdir(parents=True)
     features = records[0].features
-    fields = {"weights": "none", "precision": "fp32", "dtype": features.dtype.name, "feature_width": features.shape[1]}
-    STORE.write_manifest(path, {"fingerprint": {"detector": fingerprint}, "labels": LABELS._asdict(), **fields})
+    manifest = StoreManifest(
+        complete=False,
+        fingerprint=Fingerprint(detector=fingerprint),
+        weights="none",
+        precision="fp32",
+        dtype=features.dtype.name,
+        feature_width=features.shape[1],
+        labels=LabelNames(*LABELS),
+    )
+    STORE.write_manifest(path, manifest)
     fold_journal(path)
     add_to_store(path, records, shard_size)
     fold_journal(path)
+    STORE.write_manifest(path, replace(manifest, complete=True))
     return path
 
 
@@ -146,3 +158,8 @@ def write_table(path, rows):
 def files_in(folder):
     """The bytes of each, by its path below the folder."""
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def visible_files(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {name: path.read_bytes() for path in files if not (name := str(path.relative_to(folder))).startswith(".")}

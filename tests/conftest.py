@@ -1,6 +1,7 @@
 """Fixtures for every folder. Imports nothing at the top that a bare GPU machine would lack."""
 
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -8,6 +9,33 @@ import pytest
 
 # `datasets` would report each load to a server. It reads this on import, which may come before any fixture.
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+
+_MOST_WORKERS = 4  # Each takes a few GB, and the slowest file alone is a quarter of the time.
+_SLOWEST_FILES = (
+    "extract/test_parity.py",
+    "pipelines/runners/test_kills.py",
+    "train/detector/test_training.py",
+    "demo/test_demo.py",
+    "extract/weights/test_published.py",
+    "extract/tuned/test_rounding.py",
+    "pipelines/runners/test_workers.py",
+    "pipelines/extract/test_extract.py",
+    "train/test_training.py",
+)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    from regionfeat.extract.hardware import share_of_cores
+
+    return min(share_of_cores(workers=1), _MOST_WORKERS)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Under xdist the slowest files go first, so that the workers end together."""
+    if hasattr(config, "workerinput"):
+        places = {Path(__file__).parent / name: place for place, name in enumerate(_SLOWEST_FILES)}
+        items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,3 +105,62 @@ def cli():
     from regionfeat.cli import main
 
     return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("install Chromium, such as with `apt-get install chromium`")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file on a phone's screen. The test fails if a page complains, makes a request or is too wide."""
+    context, complaints = browser.new_context(viewport={"width": 390, "height": 800}, offline=True), []
+    context.set_default_timeout(10_000)
+
+    def open_page(path):
+        page = context.new_page()
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.goto(path.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.locator("script").count() == 1
+        return page
+
+    yield open_page
+    context.close()
+    assert complaints == []
+
+
+@pytest.fixture(scope="session")
+def vrd(tmp_path_factory):
+    """Annotations with planted relations, and word vectors."""
+    from tests.relation_builders import VECTORS, write_vrd
+
+    folder = tmp_path_factory.mktemp("relations")
+    write_vrd(folder, "train", 100, 0)
+    write_vrd(folder, "test", 40, 1)
+    (folder / "vectors.txt").write_text(VECTORS)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def relation_run(vrd):
+    import regionfeat
+
+    options = {"val": vrd / "annotations_test.json", "vectors": vrd / "vectors.txt", "epochs": 25}
+    regionfeat.train_relations(vrd / "annotations_train.json", vrd / "run", **options)
+    return vrd / "run"
+
+
+@pytest.fixture(scope="session")
+def other_relation_run(vrd):
+    import regionfeat
+
+    regionfeat.train_relations(vrd / "annotations_train.json", vrd / "other", vectors="none", epochs=2)
+    return vrd / "other"

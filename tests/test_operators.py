@@ -11,7 +11,8 @@ from benchmarks import captioning, synthetic
 from regionfeat.extract.tuned import convolution, res5
 from regionfeat.extract.tuned import engine as tuned_engine
 from regionfeat.graphs.relations.geometry import pair_geometry
-from regionfeat.train.models import CAPTIONERS, HEADS
+from regionfeat.train.heads import HEADS
+from regionfeat.train.models import CAPTIONERS
 
 # torch's "jiterator" kernels for real numbers: see ReduceSumProdKernel.cu and Math.cuh, in aten/src/ATen/native/cuda.
 # Many more are compiled for complex ones.

@@ -12,6 +12,7 @@ import pytest
 
 import regionfeat
 from tests.builders import make_regions, make_store
+from tests.processes import modules_loaded_by
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("data", "extract", "graphs", "pipelines", "train")
@@ -45,13 +46,6 @@ def test_the_wheel_holds_every_module_under_one_name(tmp_path):
 
 def test_every_public_name_is_documented():
     assert [name for name in regionfeat.__all__ if not getattr(regionfeat, name).__doc__] == []
-
-
-def modules_loaded_by(code):
-    script = f"import sys, regionfeat\n{code}\nprint(*sys.modules, file=sys.stderr)"
-    return set(
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
-    )
 
 
 def test_help_and_reading_load_no_torch(tmp_path):

@@ -23,19 +23,19 @@ class Graphs(NamedTuple):
         return Graphs(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
-class Seating:
+class RowsByImage:
     """Sets rows out by image, so that one batched product serves all of an image's rows and copies no image."""
 
     def __init__(self, image_of: Tensor, images: int) -> None:
         ranked, order = image_of.sort(stable=True)
-        seats = torch.arange(len(order), device=order.device) - torch.searchsorted(ranked, ranked)
-        self.shape = (images, int(seats.max()) + 1)
-        self.places = torch.empty_like(order).scatter_(0, order, ranked * self.shape[1] + seats)
+        ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(ranked, ranked)
+        self.shape = (images, int(ranks.max()) + 1)
+        self.places = torch.empty_like(order).scatter_(0, order, ranked * self.shape[1] + ranks)
 
     def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each row, (N, A), times its image's matrix, (I, A, C): (N, C)."""
-        seated = rows.new_zeros(self.shape[0] * self.shape[1], rows.shape[1]).index_copy(0, self.places, rows)
-        return (seated.unflatten(0, self.shape) @ matrices).flatten(0, 1).index_select(0, self.places)
+        grouped = rows.new_zeros(self.shape[0] * self.shape[1], rows.shape[1]).index_copy(0, self.places, rows)
+        return (grouped.unflatten(0, self.shape) @ matrices).flatten(0, 1).index_select(0, self.places)
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Batch:
 
     def weighted_sum(self, weights: Tensor, vectors: Tensor) -> Tensor:
         """Each question's weights, (B, K), on its image's vectors, (I, K, D): (B, D)."""
-        return self.question_seating.multiply(weights, vectors)
+        return self.questions_by_image.multiply(weights, vectors)
 
     def dot_products(self, probes: Tensor, vectors: Tensor) -> Tensor:
         """Each question's probe, (B, D), with its image's vectors, (I, K, D): (B, K)."""
-        return self.question_seating.multiply(probes, vectors.mT)
+        return self.questions_by_image.multiply(probes, vectors.mT)
 
     def real_words(self, padded: Tensor) -> Tensor:
         """(B, T, ...) without its padding: (real words, ...), question after question."""
@@ -93,12 +93,12 @@ class Batch:
         return self.image_of[self.question_of_word]
 
     @cached_property
-    def question_seating(self) -> Seating:
-        return Seating(self.image_of, len(self.regions))
+    def questions_by_image(self) -> RowsByImage:
+        return RowsByImage(self.image_of, len(self.regions))
 
     @cached_property
-    def word_seating(self) -> Seating:
-        return Seating(self.image_of_word, len(self.regions))
+    def words_by_image(self) -> RowsByImage:
+        return RowsByImage(self.image_of_word, len(self.regions))
 
     @cached_property
     def _word_places(self) -> Tensor:

@@ -1,27 +1,26 @@
 """A run's settings, and overriding them by name. Loads no torch."""
 
-import dataclasses
-import reprlib
+import math
 import tomllib
-import typing
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+from msgspec import Meta
 
 from regionfeat.data.errors import SettingError
 from regionfeat.data.io.files import read_text
+from regionfeat.data.setting_types import CheckedSettings, Count, CountOrZero, Magnitude, Seed, Share, option
+from regionfeat.train.engine.schedules import Decay
 
-WIDEST, LONGEST = 8193, 2001  # just over the limits on a layer's width and on a sentence's words
-
-
-def bounded(default: Any, least: float, below: float = 10**9) -> Any:
-    """A field whose value must be at least `least`, and under `below`."""
-    return dataclasses.field(default=default, metadata={"bounds": (least, below)})
-
-
+Width = Annotated[int, Meta(ge=1, le=8192)]
+WordCount = Annotated[int, Meta(ge=1, le=2000)]
 Optimizer = Literal["adam", "adamax", "rmsprop"]
-Decay = Literal["constant", "linear", "exponential"]
+
+_SMALL_DATA = 30_000  # examples
+_FEWEST_STEPS_PER_EPOCH = 25
+_SMALLEST_BATCH = 32
+_FEWEST_STEPS = 400
 
 
 class Recipe(NamedTuple):
@@ -33,10 +32,10 @@ class Recipe(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(CheckedSettings):
     """What every head shares. A head subclasses it to add its widths and to state its recipes.
 
-    A field left as None is worked out from the amount of data: see `schedule.py`.
+    A field left as None is worked out from the amount of data: see `recipe_for`.
     """
 
     recipe: ClassVar[Recipe] = Recipe("adam", batch_size=512, epochs=18, learning_rate=1e-3, decay="linear")
@@ -45,19 +44,19 @@ class Settings:
     uses_graphs: ClassVar[bool] = False
 
     optimizer: Optimizer | None = None
-    batch_size: int | None = bounded(None, 1)
-    epochs: int | None = bounded(None, 1)
-    learning_rate: float | None = bounded(None, 0, below=1e38)  # float32 holds no more
+    batch_size: Count | None = option(None, "[default: the head's recipe, or less on small data]")
+    epochs: Count | None = option(None, "[default: the head's recipe]")
+    learning_rate: Magnitude | None = None
     decay: Decay | None = None
-    clip: float = bounded(0.25, 0)  # the gradient's norm; 0 is no clipping
-    holdout: float | None = bounded(None, 0, below=1)
-    patience: int = bounded(5, 0)  # epochs without a better score; 0 never stops early
-    seed: int = bounded(0, 0, below=2**63)
-    blind: bool = False
-    regions: int | None = bounded(None, 1)
-    most_words: int = bounded(14, 1, LONGEST)
-    most_answers: int = bounded(3129, 1)
-    together: int | None = bounded(None, 1)  # the most questions of one image that are batched side by side
+    clip: Magnitude = 0.25  # the gradient's norm; 0 is no clipping
+    holdout: Share | None = None
+    patience: CountOrZero = 5  # epochs without a better score; 0 never stops early
+    seed: Seed = option(0, "Decides the first weights, the order and the held-out images.")
+    blind: bool = option(False, "Hide the image: the floor to judge a score against.")
+    regions: Count | None = option(None, "Use each image's best so many.  [default: all]")
+    most_words: WordCount = 14
+    most_answers: Count = 3129
+    together: Count | None = None  # the most questions of one image that are batched side by side
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     @property
@@ -73,20 +72,16 @@ class Settings:
         """For large data and for small."""
         return self.recipe, self.small_data_recipe
 
-    def overridden(self, overrides: Mapping[str, object]) -> Self:
-        """A copy with values replaced. Text is read as the field's type."""
-        fields = {field.name: field for field in dataclasses.fields(self)}
-        hints = typing.get_type_hints(type(self))
-        changes = {}
-        for key, given in overrides.items():
-            name = key.strip().replace("-", "_")
-            if name not in fields:
-                raise SettingError(f"there is no setting {key!r}. This head has: {', '.join(sorted(fields))}")
-            value = changes[name] = _convert(name, given, hints[name])
-            least, below = fields[name].metadata.get("bounds", (None, None))
-            if value is not None and least is not None and not least <= value < below:
-                raise SettingError(f"{name} must be at least {least} and under {below:,}, not {str(given)[:40]}")
-        return dataclasses.replace(self, **changes)
+    def recipe_for(self, examples: int) -> Recipe:
+        """The published recipe would take too few steps on small data, which gets its own. Settings override either."""
+        for_large_data, for_small_data = self.recipes()
+        recipe = for_small_data if examples < _SMALL_DATA else for_large_data
+        batch_size = self.batch_size or min(
+            recipe.batch_size, max(examples // _FEWEST_STEPS_PER_EPOCH, _SMALLEST_BATCH)
+        )
+        epochs = max(recipe.epochs, math.ceil(_FEWEST_STEPS / math.ceil(examples / batch_size)))
+        given = {name: value for name in Recipe._fields if (value := getattr(self, name)) is not None}
+        return recipe._replace(batch_size=batch_size, epochs=epochs)._replace(**given)
 
 
 def read_config(path: Path) -> dict[str, object]:
@@ -97,15 +92,3 @@ def read_config(path: Path) -> dict[str, object]:
         raise SettingError(f"{path} is not valid TOML: {error}") from error
     except RecursionError:
         raise SettingError(f"{path} is nested too deeply; it should have a setting on each line") from None
-
-
-def _convert(name: str, given: object, hint: Any) -> Any:
-    text = str(given).strip().lower()
-    if type(None) in typing.get_args(hint):  # always "X | None"
-        return None if text in ("none", "auto") else _convert(name, given, typing.get_args(hint)[0])
-    choices = {"true": True, "false": False} if hint is bool else {choice: choice for choice in typing.get_args(hint)}
-    try:
-        return choices[text] if choices else hint(text)
-    except (KeyError, ValueError):
-        expected = " or ".join(choices) or ("a whole number" if hint is int else "a number")
-        raise SettingError(f"{name} must be {expected}, not {reprlib.repr(given)}") from None

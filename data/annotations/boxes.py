@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from regionfeat.data.annotations.glance import glance, has_key
 from regionfeat.data.annotations.image_ids import Reference
-from regionfeat.data.annotations.records import Naming, plain_text
+from regionfeat.data.annotations.records import plain_text
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, read_rows
 from regionfeat.data.annotations.scene_graphs import clean_name, read_drafts
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import Paths, as_paths, read_json
+from regionfeat.data.manifests.schemas import Naming
 from regionfeat.data.regions import Relation
 
 # In the order in which they are read, which decides that of an image's boxes.

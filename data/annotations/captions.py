@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from regionfeat.data.annotations.records import Naming, Question
+from regionfeat.data.annotations.records import Annotation
+from regionfeat.data.manifests.schemas import Naming
 
 
 class Caption(NamedTuple):
@@ -14,12 +15,12 @@ class Caption(NamedTuple):
     text: str  # empty only for a test server's image
 
 
-def with_ids(captions: Iterable[Caption]) -> list[Question]:
+def with_ids(captions: Iterable[Caption]) -> list[Annotation]:
     """Each gets an id in Flickr's style: its image's name, "#", and its place among that image's captions."""
     seen: Counter[str] = Counter()
     records = []
     for name, image, naming, text in captions:
-        records.append(Question(f"{name}#{seen[name]}", image, naming, text))
+        records.append(Annotation(f"{name}#{seen[name]}", image, naming, text))
         seen[name] += 1
     return records
 

@@ -9,7 +9,7 @@ from typing import Any
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
 from regionfeat.data.annotations.image_ids import published_number
-from regionfeat.data.annotations.records import Question, Split, plain_text
+from regionfeat.data.annotations.records import Annotation, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
 
@@ -25,7 +25,7 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     return splits
 
 
-def _read(path: Path, captioned: bool) -> list[Question]:
+def _read(path: Path, captioned: bool) -> list[Annotation]:
     document, key = read_json(path), "annotations" if captioned else "images"
     if not (isinstance(document, dict) and isinstance(document.get(key), list)):
         raise RegionfeatError(f"{path} is not a JSON object with a list of {key}, as COCO's files are")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from regionfeat.data.annotations.records import Question, Split
+from regionfeat.data.annotations.records import Annotation, Split
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_text
 
@@ -20,7 +20,7 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     return splits
 
 
-def _read(folder: Path, paths: dict[str, Path]) -> list[Question]:
+def _read(folder: Path, paths: dict[str, Path]) -> list[Annotation]:
     if "img_ids.txt" not in paths:
         raise RegionfeatError(f"{folder} has COCO-QA's questions.txt, but no img_ids.txt")
     columns = _aligned({name: read_text(path).split("\n") for name, path in paths.items()}, folder)
@@ -33,7 +33,7 @@ def _read(folder: Path, paths: dict[str, Path]) -> list[Question]:
         if kind is not None and kind not in _TYPES:
             raise RegionfeatError(f"{paths['types.txt']}: entry {number + 1}, {kind[:40]!r}, is not 0, 1, 2 or 3")
         answers = () if answer is None else (answer,)
-        questions.append(Question(str(number), image, "coco", text, answers, answer, _TYPES.get(kind or "")))
+        questions.append(Annotation(str(number), image, "coco", text, answers, answer, _TYPES.get(kind or "")))
     return questions
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from regionfeat.data.annotations.records import Question, Split
+from regionfeat.data.annotations.records import Annotation, Split
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_text
 
@@ -24,7 +24,7 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     return splits
 
 
-def _read(path: Path) -> list[Question]:
+def _read(path: Path) -> list[Annotation]:
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), start=1) if line.strip()]
     questions = []
     for index in range(0, len(lines), 2):
@@ -38,5 +38,5 @@ def _read(path: Path) -> list[Question]:
         answer = ", ".join(sorted({part.strip() for part in lines[index + 1][1].split(",")}))
         kind = "several" if "," in answer else "single"
         text = _IMAGE.sub("", text)
-        questions.append(Question(str(index // 2), f"image{image[1]}", "any", text, (answer,), answer, kind))
+        questions.append(Annotation(str(index // 2), f"image{image[1]}", "any", text, (answer,), answer, kind))
     return questions

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.image_lists import only_listed
-from regionfeat.data.annotations.records import WHOLE, Question, Split
+from regionfeat.data.annotations.records import WHOLE, Annotation, Split
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_text
 
@@ -44,11 +44,11 @@ def _lists(files: Iterable[Path]) -> dict[Path, str]:
     }
 
 
-def _read_listed(path: Path, names: Path) -> list[Question]:
+def _read_listed(path: Path, names: Path) -> list[Annotation]:
     return only_listed(_read(path), names)
 
 
-def _read(path: Path) -> list[Question]:
+def _read(path: Path) -> list[Annotation]:
     captions = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if match := _LINE.fullmatch(line.strip()):

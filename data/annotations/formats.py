@@ -10,8 +10,9 @@ from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, g
 from regionfeat.data.annotations.captions import image_name
 from regionfeat.data.annotations.glance import is_failed_download
 from regionfeat.data.annotations.image_lists import only_listed
-from regionfeat.data.annotations.records import UNITS, WHOLE, Question, Split, Task
+from regionfeat.data.annotations.records import UNITS, WHOLE, Annotation, Split
 from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.manifests.schemas import Task
 
 FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "vqa": vqa.find_splits,
@@ -34,7 +35,7 @@ _OTHER_NAME = {"val": "dev", "dev": "val"}
 class Annotations(NamedTuple):
     format: str
     split: str
-    questions: list[Question]
+    questions: list[Annotation]
     coco_of_genome: dict[str, int | None]  # COCO's number for a Visual Genome id
     task: Task
 
@@ -112,7 +113,7 @@ def _files(path: Path, depth: int) -> Iterator[Path]:
                 yield from _files(child, depth - 1)
 
 
-def _check(questions: list[Question], split: Split) -> None:
+def _check(questions: list[Annotation], split: Split) -> None:
     path, unit = split.files[0], UNITS[split.task]
     if not questions:
         raise RegionfeatError(f"{path} holds no {unit}s in the split {split.name}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.records import Question, Split, plain_text
+from regionfeat.data.annotations.records import Annotation, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
 
@@ -39,16 +39,16 @@ def missing_part(paths: Sequence[Path]) -> str | None:
     return None if absent is None else f"{numbered[max(numbered)]}_{absent}.json"
 
 
-def _read(paths: list[Path]) -> list[Question]:
+def _read(paths: list[Path]) -> list[Annotation]:
     questions = []
     for path in paths:
         records = read_json(path, _compact)
         if not (isinstance(records, dict) and records):
             raise RegionfeatError(f"{path} is not a JSON object from question id to question, as GQA's files are")
         for question_id, record in records.items():
-            if not isinstance(record, Question):
+            if not isinstance(record, Annotation):
                 raise RegionfeatError(f"{path}: question {question_id} needs imageId and the question's text")
-            questions.append(Question(question_id, *record[1:]))
+            questions.append(Annotation(question_id, *record[1:]))
     return questions
 
 
@@ -58,7 +58,7 @@ def _compact(record: dict[str, Any]) -> Any:
         return record
     answer = plain_text(record.get("answer")) or None
     structure = record["types"].get("structural") if isinstance(record.get("types"), dict) else None
-    return Question(
+    return Annotation(
         id="",
         image=plain_text(record["imageId"]),
         naming="visual-genome",

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from regionfeat.data.annotations.records import NUMBERINGS, Naming
+from regionfeat.data.annotations.records import NUMBERINGS
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.manifests.schemas import Naming
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),

@@ -4,14 +4,14 @@ import logging
 from pathlib import Path
 
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference
-from regionfeat.data.annotations.records import Question
+from regionfeat.data.annotations.records import Annotation
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_text
 
 _log = logging.getLogger(__name__)
 
 
-def only_listed(questions: list[Question], path: Path) -> list[Question]:
+def only_listed(questions: list[Annotation], path: Path) -> list[Annotation]:
     """Those on the listed images. Names match as a store's ids do, so a list may add folders or omit extensions."""
     names = {line.strip().replace("\\", "/") for line in read_text(path).split("\n")} - {""}
     if not names:

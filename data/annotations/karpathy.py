@@ -7,7 +7,7 @@ from typing import Any
 
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.records import WHOLE, Question, Split, plain_text
+from regionfeat.data.annotations.records import WHOLE, Annotation, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
 
@@ -23,7 +23,7 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     ]
 
 
-def _read(path: Path, split: str) -> list[Question]:
+def _read(path: Path, split: str) -> list[Annotation]:
     document = read_json(path, _compact)
     if not (isinstance(document, dict) and isinstance(document.get("images"), list)):
         raise RegionfeatError(f"{path} is not a JSON object with a list of images, as Karpathy's files are")

@@ -4,19 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
-# Whose numbers a reference uses. COCO's 42, an abstract scene's 42 and 42.jpg are three different pictures.
-Naming = Literal["coco", "abstract", "visual-genome", "file-names", "any"]
-NUMBERINGS = ("coco", "visual-genome")  # what a user can say that bare numbers are
-Task = Literal["answering", "captioning"]
+from regionfeat.data.manifests.schemas import Naming, Numbering, Task
+
+NUMBERINGS = get_args(Numbering)
 
 UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
 WHOLE = "all"  # the name of the split that holds every other
 
 
-class Question(NamedTuple):
-    """`answers` has one entry per person asked, and none for a test server's question. A caption has none either."""
+class Annotation(NamedTuple):
+    """A question or a caption. `answers` has an entry for each person asked, and none for a test server's question."""
 
     id: str
     image: str
@@ -46,6 +45,6 @@ class Split(NamedTuple):
 
     name: str
     files: tuple[Path, ...]
-    read: Callable[[], list[Question]]
+    read: Callable[[], list[Annotation]]
     task: Task = "answering"
     default: bool = False  # preferred to its data set's other splits when none is asked for

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.captions import Caption, with_ids
-from regionfeat.data.annotations.records import UNITS, Question, Split, Task, commonest
+from regionfeat.data.annotations.records import UNITS, Annotation, Split, commonest
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, first_columns, read_rows
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.manifests.schemas import Task
 
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
@@ -35,8 +36,8 @@ def _used(columns: Collection[str]) -> tuple[str, ...]:
 _HEADER = Header("image, question and answer, or image and caption", _used)
 
 
-def _read_questions(path: Path) -> list[Question]:
-    questions: list[Question] = []
+def _read_questions(path: Path) -> list[Annotation]:
+    questions: list[Annotation] = []
     for line, image, row in read_rows(path, _HEADER):
         cells = {name: cell_text(row.get(name), path, line) for name in ("id", "question", "type")}
         if not cells["question"]:
@@ -45,11 +46,11 @@ def _read_questions(path: Path) -> list[Question]:
         answers = _texts(row.get("answer"), path, line)
         main = commonest(answers)
         question_id = cells["id"] or str(len(questions))
-        questions.append(Question(question_id, image, "any", cells["question"], answers, main, cells["type"] or None))
+        questions.append(Annotation(question_id, image, "any", cells["question"], answers, main, cells["type"] or None))
     return questions
 
 
-def _read_captions(path: Path) -> list[Question]:
+def _read_captions(path: Path) -> list[Annotation]:
     captions = []
     for line, image, row in read_rows(path, _HEADER):
         if not (texts := _texts(row.get("caption"), path, line)):

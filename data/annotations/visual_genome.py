@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.records import WHOLE, Question, Split, plain_text
+from regionfeat.data.annotations.records import WHOLE, Annotation, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
 
@@ -32,7 +32,7 @@ def coco_numbers(files: Sequence[Path]) -> dict[str, int | None]:
         raise RegionfeatError(f"{path} is not a list of records with image_id and coco_id") from error
 
 
-def _read(path: Path) -> list[Question]:
+def _read(path: Path) -> list[Annotation]:
     questions = []
     for number, entry in enumerate(read_json(path), start=1):
         try:
@@ -40,7 +40,7 @@ def _read(path: Path) -> list[Question]:
                 image = plain_text(record.get("image_id") or entry.get("image_id") or entry["id"])
                 text, answer = record["question"].strip(), plain_text(record["answer"])
                 fields = ((answer,), answer) if answer else ((), None)
-                questions.append(Question(plain_text(record["qa_id"]), image, "visual-genome", text, *fields))
+                questions.append(Annotation(plain_text(record["qa_id"]), image, "visual-genome", text, *fields))
         except (AttributeError, KeyError, TypeError) as error:
             raise RegionfeatError(
                 f"{path}: entry {number} needs an id, and qas with qa_id, question and answer"

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.records import Naming, Question, Split, commonest, plain_text
+from regionfeat.data.annotations.records import Annotation, Split, commonest, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
+from regionfeat.data.manifests.schemas import Naming
 
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
@@ -41,7 +42,7 @@ def _role(text: bytes) -> str:
     return "other"
 
 
-def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Question]:
+def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Annotation]:
     if len(annotation_paths) > 1:
         names = ", ".join(map(str, annotation_paths))
         raise RegionfeatError(f"several files could answer {questions_path}: {names}. Name the two files to read")
@@ -51,7 +52,9 @@ def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Question]:
     for number, record in enumerate(document["questions"], start=1):
         try:
             text = record["question"].strip()
-            questions.append(Question(plain_text(record["question_id"]), plain_text(record["image_id"]), naming, text))
+            questions.append(
+                Annotation(plain_text(record["question_id"]), plain_text(record["image_id"]), naming, text)
+            )
         except (KeyError, TypeError, AttributeError) as error:
             raise RegionfeatError(
                 f"{questions_path}: question {number} needs question_id, image_id and the question's text"
@@ -75,7 +78,7 @@ def _naming(data_type: object, path: Path) -> Naming:
     return "file-names" if data_type else "any"
 
 
-def _answered(questions: list[Question], path: Path) -> list[Question]:
+def _answered(questions: list[Annotation], path: Path) -> list[Annotation]:
     records: dict[str, tuple[str, tuple[Any, ...]]] = {}
     for number, record in enumerate(_document(path, "annotations")["annotations"], start=1):
         try:
@@ -96,7 +99,7 @@ def _answered(questions: list[Question], path: Path) -> list[Question]:
                 f"{path} has no answers for question {question.id} on image {question.image}; "
                 "is it of the same version and split as the questions?"
             )
-        answered.append(Question(*question[:4], *records[question.id][1]))
+        answered.append(Annotation(*question[:4], *records[question.id][1]))
     return answered
 
 

@@ -4,9 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Literal
 
-Match = Literal["exact", "vqa"]
+from regionfeat.data.manifests.schemas import Match
 
 _FINAL_STOP = re.compile("(?<=.)[.\u3002\uff0e\u0964\u06d4]$")  # also as Chinese, Japanese, Hindi and Urdu write it
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'

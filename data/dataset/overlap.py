@@ -7,14 +7,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from regionfeat.data.annotations.image_ids import published_number
-from regionfeat.data.annotations.records import Question
+from regionfeat.data.annotations.records import Annotation
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.store.reader import Store
 
 NEEDS_IMAGE_DATA = "prepare Visual Genome's questions with its image_data.json, which has their coco_id, beside them"
 
 
-def photo_names(question: Question, image_id: str, store: Store, coco_of_genome: dict[str, int | None]) -> set[str]:
+def photo_names(question: Annotation, image_id: str, store: Store, coco_of_genome: dict[str, int | None]) -> set[str]:
     """Everything that the question's photo is known by. Equal records are one photo under two file names."""
     names = {f"file:{image_id}:{store.source_bytes(image_id)}", f"record:{store.checksums(image_id)[0]:x}"}
     numbers: list[tuple[str, object] | None] = [published_number(image_id)]
@@ -57,6 +57,6 @@ def masked(name: str) -> str:
 
 def _names(dataset: Dataset) -> list[list[str]]:
     images = dataset.images(["known_as"])["known_as"].to_pylist()
-    if "source" in dataset.manifest["fingerprint"]:  # An import's file sizes are those of its files of features.
+    if dataset.manifest.fingerprint.source:  # An import's file sizes are those of its files of features.
         return [[name for name in names if not name.startswith("file:")] for names in images]
     return [list(map(masked, names)) for names in images]

@@ -1,23 +1,22 @@
 """A prepared split: its tables, and reading them. It points at its store and holds no features."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from regionfeat.data.annotations.records import UNITS, Task
-from regionfeat.data.dataset.answers import Match
+from regionfeat.data.annotations.records import UNITS
 from regionfeat.data.errors import DamagedError, RegionfeatError
-from regionfeat.data.io.files import digest
 from regionfeat.data.io.tables import read_table, write_table
-from regionfeat.data.manifests.fingerprint import features_name, require_same
+from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, STORE, kind_name
+from regionfeat.data.manifests.schemas import DatasetManifest
 from regionfeat.data.store.reader import Store
 
 EXAMPLES = "examples"
@@ -71,20 +70,11 @@ def write_vectors(dataset: Path, vectors: WordVectors) -> None:
     write_table(dataset / _VECTORS, pa.table({"word": pa.array(vectors.words, pa.string()), "vector": rows}))
 
 
-def match_of(manifest: Mapping[str, Any]) -> Match:
-    """Version 1 matched every data set's answers as VQA does."""
-    return manifest.get("match", "vqa")
-
-
-def tokeniser_of(manifest: Mapping[str, Any]) -> int:
-    return manifest["preparation"].get("tokeniser", 1)
-
-
-def dataset_gaps(manifest: Mapping[str, Any]) -> list[str]:
+def dataset_gaps(manifest: DatasetManifest) -> list[str]:
     """Why the dataset holds less than was asked for, if it does."""
-    gaps = list(manifest.get("partial", []))
-    if left_out := manifest["annotations"]["without_image"]:
-        counts = f"{left_out:,} of {left_out + manifest['rows'][EXAMPLES]:,} {UNITS[manifest['task']]}s"
+    gaps = list(manifest.partial)
+    if left_out := manifest.annotations.without_image:
+        counts = f"{left_out:,} of {left_out + manifest.rows.examples:,} {UNITS[manifest.task]}s"
         gaps.append(f"{counts} were left out, since their images are not in the store")
     return gaps
 
@@ -94,31 +84,29 @@ class Dataset:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.manifest = DATASET.read_manifest(self.path)
-        if not self.manifest["complete"]:
-            raise RegionfeatError(f"{self.path} is not finished; run the same `regionfeat prepare` again")
-        self.task: Task = self.manifest["task"]
-        self.format: str = self.manifest["annotations"]["format"]
-        self.match, self.tokeniser = match_of(self.manifest), tokeniser_of(self.manifest)
+        self.manifest = DATASET.read_complete(self.path)
+        self.task, self.format, self.match = self.manifest.task, self.manifest.annotations.format, self.manifest.match
+        self.tokeniser = self.manifest.preparation.tokeniser
         self.gaps = dataset_gaps(self.manifest)
 
     def __len__(self) -> int:
-        return int(self.manifest["rows"][EXAMPLES])
+        return self.manifest.rows.examples
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self):,} examples)"
 
     def examples(self, columns: Sequence[str] = tuple(EXAMPLE_SCHEMA.names)) -> pa.Table:
         """A row per question or caption, in the annotations' order."""
-        return self._read(EXAMPLES, list({"number": None, **dict.fromkeys(columns)})).sort_by("number").select(columns)
+        numbered = list(dict.fromkeys(["number", *columns]))
+        return self._read(EXAMPLES, self.manifest.parts.examples, len(self), numbered).sort_by("number").select(columns)
 
     def images(self, columns: Sequence[str] = tuple(IMAGE_SCHEMA.names)) -> pa.Table:
         """A row per image that has an example, with its flattened scene graph."""
-        return self._read(IMAGES, columns)
+        return self._read(IMAGES, self.manifest.parts.images, self.manifest.rows.images, columns)
 
     def has_answers(self) -> bool:
         """Whether there are answers, or captions, to learn from and score against. A test server's split has none."""
-        return bool(self.manifest["annotations"]["answered"])
+        return self.manifest.annotations.answered
 
     def scored(self) -> NDArray[np.bool_]:
         """Which questions count towards a score."""
@@ -129,11 +117,11 @@ class Dataset:
 
     def digest(self) -> str:
         """Equal for datasets with the same questions, images and preparation, wherever they are."""
-        return digest({name: value for name, value in self.manifest.items() if name != "store"})
+        return self.manifest.id
 
     def word_vectors(self) -> WordVectors | None:
         """Vectors for those of the dataset's words that have one."""
-        if self.manifest["preparation"]["vectors"] is None:
+        if self.manifest.preparation.vectors is None:
             return None
         table = read_table(self.path / _VECTORS)
         rows = table["vector"].combine_chunks()
@@ -142,16 +130,16 @@ class Dataset:
     @cached_property
     def store(self) -> Store:
         """The store, if it still holds the very regions that this dataset was prepared on."""
-        location = self.path.resolve() / self.manifest["store"]
+        location = self.path.resolve() / self.manifest.store
         if kind_name(location) != STORE.name:
             raise RegionfeatError(
                 f"{self.path} needs its store at {os.path.normpath(location)}. "
                 "Move the two together, or run `regionfeat prepare` again"
             )
         store = Store(location)
-        fingerprints = self.manifest["fingerprint"], store.manifest["fingerprint"]
-        if len(set(map(features_name, fingerprints))) > 1:
-            require_same(*fingerprints, f"{self.path} is stale, as its store was replaced", _PREPARE_AGAIN)
+        ours, theirs = self.manifest.fingerprint, store.manifest.fingerprint
+        if ours.name != theirs.name:
+            require_same(ours, theirs, f"{self.path} is stale, as its store was replaced", _PREPARE_AGAIN)
         self.require_current(store, "checksum")
         return store
 
@@ -166,23 +154,19 @@ class Dataset:
                 f"have changed or left the store. {_PREPARE_AGAIN}"
             )
 
-    def damaged_files(self) -> Iterator[DamagedError]:
-        """Read every file, and yield the error of each that is damaged."""
-        paths = [
-            part_path(self.path, table, n) for table, count in self.manifest["parts"].items() for n in range(count)
-        ]
-        for path in paths + [self.path / _VECTORS] * bool(self.manifest["preparation"]["vectors"]):
-            try:
-                read_table(path)
-            except DamagedError as error:
-                yield error
+    def files(self) -> list[Path]:
+        parts = self.manifest.parts
+        tables = self._parts(EXAMPLES, parts.examples) + self._parts(IMAGES, parts.images)
+        return [*tables, self.path / _VECTORS] if self.manifest.preparation.vectors else tables
 
-    def _read(self, table: str, columns: Sequence[str]) -> pa.Table:
-        parts = range(self.manifest["parts"][table])
-        rows = pa.concat_tables(read_table(part_path(self.path, table, part), columns) for part in parts)
-        if len(rows) != self.manifest["rows"][table]:
+    def _parts(self, table: str, count: int) -> list[Path]:
+        return [part_path(self.path, table, part) for part in range(count)]
+
+    def _read(self, table: str, parts: int, rows: int, columns: Sequence[str]) -> pa.Table:
+        joined = pa.concat_tables(read_table(path, columns) for path in self._parts(table, parts))
+        if len(joined) != rows:
             raise DamagedError(self.path / table, "has the wrong number of rows", "prepare it again with --overwrite")
-        return rows
+        return joined
 
 
 _PREPARE_AGAIN = "Run `regionfeat prepare` again with --overwrite"

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange import hdf5, mmf, npz, parquet, scene_graphs, tsv, webdataset
 from regionfeat.data.exchange.mmf import data_file
-from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.exchange.receipts import lost_files
 from regionfeat.data.exchange.writing import Writer
 from regionfeat.data.io.files import digest, read_json_lines
 from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
+from regionfeat.data.manifests.schemas import Origin
 
 WRITERS: dict[str, type[Writer]] = {
     "parquet": parquet.ParquetWriter,
@@ -91,7 +91,7 @@ def export_gaps(files: Sequence[FeatureFile], given: Sequence[Path]) -> dict[str
             reasons = (f"the export {folder.name} was made when {reason}" for reason in origin.partial)
             gaps[key] = "; ".join(reasons) or None
         if kind_name(folder) == EXPORT.name:
-            key = digest(EXPORT.read_manifest(folder)["settings"])
+            key = digest(EXPORT.read_manifest(folder).settings)
         lost = lost_files(folder, origin.parts) if origin else []
         is_meant_alone = not others and str(file.path) in named
         if not (lost or is_meant_alone or (folder / RECEIPTS).exists()):
@@ -116,12 +116,10 @@ def _export_in(folder: Path) -> tuple[Origin, dict[str, str] | None] | None:
     folder = _export_folder(folder)
     if kind_name(folder) != EXPORT.name:
         return None
-    manifest, real_ids = EXPORT.read_manifest(folder), None
-    if not manifest["complete"]:
-        raise RegionfeatError(f"{folder} is not finished; run the same `regionfeat export` again")
-    if manifest["settings"]["renumber"] and manifest["settings"]["layout"] != "plain":  # which holds the ids itself
+    manifest, real_ids = EXPORT.read_complete(folder), None
+    if manifest.settings.renumber and manifest.settings.layout != "plain":  # which holds the ids itself
         real_ids = {str(line["number"]): line["id"] for line in read_json_lines(folder / IMAGE_IDS)}
-    return Origin.from_json(manifest["origin"]), real_ids
+    return manifest.origin, real_ids
 
 
 def _carried_by(file: FeatureFile) -> tuple[Origin | None, None]:

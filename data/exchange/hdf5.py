@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import RegionfeatError, require_extra
 from regionfeat.data.exchange.naming import trailing_numbers
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
 from regionfeat.data.io.files import NewFiles, read_json
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
@@ -47,6 +46,7 @@ class Hdf5Writer(OneFileWriter):
 
     def __init__(self, store: Store, layout: str | None, features: bool) -> None:
         super().__init__(store, layout, features)
+        require_extra("hdf5", "h5py", "HDF5")
         counts = store.index["regions"].to_numpy()
         if counts.min() != counts.max():
             ragged = f"the images have from {counts.min()} to {counts.max()} regions"
@@ -60,6 +60,8 @@ class Hdf5Writer(OneFileWriter):
         return trailing_numbers(image_ids)
 
     def begin(self, draft: Path, store: Store) -> None:
+        import h5py
+
         counts = store.index["regions"].to_numpy()
         rows = (len(counts), counts[0]) if self.layout == "fixed" else (counts.sum(),)
         datasets = {
@@ -77,7 +79,9 @@ class Hdf5Writer(OneFileWriter):
                 options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
                 file.create_dataset(name, shape, dtype, dcpl=options, fill_time="never")
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
+        import h5py
+
         draft = self.draft(files.folder)
         with h5py.File(draft, locking=False) as layout:
             starts = {name: dataset.id.get_offset() for name, dataset in layout.items()}
@@ -110,6 +114,9 @@ def _arrays(regions: Regions) -> dict[str, Any]:
 
 
 def read(path: Path) -> Iterator[Row]:
+    require_extra("hdf5", "h5py", "HDF5")
+    import h5py
+
     with h5py.File(path, locking=False) as file:
         datasets = {name: file[name] for name in _KNOWN if name in file}
         if "image_features" in datasets:

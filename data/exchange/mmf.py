@@ -15,7 +15,7 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.naming import UnfitIdError, stems
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import OneFileWriter, Part, optional_arrays
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
@@ -43,7 +43,7 @@ class MmfWriter(OneFileWriter):
     def begin(self, draft: Path, store: Store) -> None:
         _write(draft, [])
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         named = zip(part.names, records, strict=True)
         pairs = ((name.encode(), dump_portably(_record(name, regions), protocol=3)) for name, regions in named)
         while batch := list(itertools.islice(pairs, _PER_TRANSACTION)):
@@ -99,7 +99,7 @@ def _require_sound(path: Path) -> None:
     if not problems:
         with _opened(path) as environment:
             size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-        problems = ["its end is missing"] * (data_file(path).stat().st_size < size)
+        problems = ["its end is missing"] if data_file(path).stat().st_size < size else []
     if problems:
         raise RegionfeatError(f"it is cut short or damaged ({problems[0]}); download it again")
 

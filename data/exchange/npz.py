@@ -12,7 +12,7 @@ import numpy as np
 from regionfeat.data.exchange.naming import stems, trailing_numbers
 from regionfeat.data.exchange.pickles import load_plain
 from regionfeat.data.exchange.reading import Row, attempt, first_of
-from regionfeat.data.exchange.writing import Part, Writer, optional_arrays
+from regionfeat.data.exchange.writing import ExportPart, Writer, optional_arrays
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 
@@ -38,7 +38,7 @@ class NpzWriter(Writer):
             return [stem if re.fullmatch(r"(.*_)?[0-9]+", stem) else number for stem, number in pairs]
         return stems(image_ids)
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         for name, regions in zip(part.names, records, strict=True):
             for file_name, content in self._files(name, regions).items():
                 with files.create(file_name).open("wb") as file:

@@ -8,18 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import Part, Writer, described
+from regionfeat.data.exchange.writing import ExportPart, Writer, described
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.io.prefetch import look_ahead
 from regionfeat.data.manifests.folders import NUMBERED_PART
+from regionfeat.data.manifests.migrations import upgrade_origin
+from regionfeat.data.manifests.schemas import Origin
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, Relation, SceneObject
 from regionfeat.data.store.records import scene_graph_from
 
@@ -49,7 +51,7 @@ class ParquetWriter(Writer):
     lacks = None
     takes_questions = True
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         groups = self._groups(part, iter(records))
         first = next(groups)
         # Dictionaries, statistics and compression would take most of the time, and do little for features.
@@ -62,9 +64,9 @@ class ParquetWriter(Writer):
             for _, written in writes:
                 written.result()
 
-    def _groups(self, part: Part, records: Iterator[Regions]) -> Iterator[pa.Table]:
+    def _groups(self, part: ExportPart, records: Iterator[Regions]) -> Iterator[pa.Table]:
         keys = pa.table({"id": part.names}) if part.questions is None else part.questions
-        metadata = {_ORIGIN: json.dumps(part.origin.to_json())}
+        metadata = {_ORIGIN: msgspec.json.encode(part.origin)}
         for start in range(0, len(keys), _GROUP_ROWS):
             group = list(itertools.islice(records, _GROUP_ROWS))
             tables = keys.slice(start, _GROUP_ROWS), pa.Table.from_pylist(list(map(described, group)), _DESCRIPTION)
@@ -81,7 +83,7 @@ def _matrices(arrays: list[NDArray[Any]]) -> pa.ListArray:
 
 def read_origin(path: Path) -> Origin | None:
     try:
-        return Origin.from_json(json.loads(pq.read_schema(path).metadata[_ORIGIN]))
+        return msgspec.convert(upgrade_origin(json.loads(pq.read_schema(path).metadata[_ORIGIN])), Origin)
     except (AttributeError, KeyError, OSError, RecursionError, TypeError, ValueError):
         return None  # another tool's file, or one whose damage `read` will report
 

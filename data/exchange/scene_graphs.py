@@ -8,7 +8,7 @@ from typing import Any
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.naming import UnfitIdError, stems
-from regionfeat.data.exchange.writing import OneFileWriter, Part
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import Regions
 from regionfeat.data.store.reader import Store
@@ -40,7 +40,7 @@ class SceneGraphWriter(OneFileWriter):
     def begin(self, draft: Path, store: Store) -> None:
         draft.mkdir()
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         entries = json.dumps(dict(zip(part.names, map(_entry, records), strict=True)))[1:-1]
         files.create(f"{self.draft(files.folder).name}/{part.number:09}.piece").write_text(entries)
 

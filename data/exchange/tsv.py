@@ -14,7 +14,7 @@ import pybase64
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.naming import stems, trailing_numbers
 from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import Part, Writer
+from regionfeat.data.exchange.writing import ExportPart, Writer
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
@@ -48,7 +48,7 @@ class TsvWriter(Writer):
     def names(self, image_ids: Sequence[str]) -> list[str]:
         return trailing_numbers(image_ids)
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         with files.create(f"part-{part.number:05}.tsv").open("wb") as file:
             for name, regions in zip(part.names, records, strict=True):
                 file.write(b"\t".join([name.encode(), *(_encoded(regions, column) for column in self.columns)]))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regionfeat.data.exchange.writing import Part, Writer, described
+from regionfeat.data.exchange.writing import ExportPart, Writer, described
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import NUMBERED_PART
 from regionfeat.data.regions import Regions
@@ -20,7 +20,7 @@ class WebDatasetWriter(Writer):
     lacks = None
     takes_questions = True
 
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         keys = [{"id": name} for name in part.names] if part.questions is None else part.questions.to_pylist()
         with tarfile.open(files.create(f"part-{part.number:05}.tar"), "w") as archive:
             for number, (fields, regions) in enumerate(zip(keys, records, strict=True), start=part.first_row):

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.errors import SettingError
-from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.io.files import NewFiles
+from regionfeat.data.manifests.schemas import Origin
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
 
 DRAFT_SUFFIX = ".unfinished"
 
 
-class Part(NamedTuple):
+class ExportPart(NamedTuple):
     """A run of consecutive images, or of a dataset's questions, that is written as a whole."""
 
     number: int
@@ -48,7 +48,7 @@ class Writer(ABC):
         return list(image_ids)
 
     @abstractmethod
-    def write(self, part: Part, records: Iterable[Regions], files: NewFiles) -> None:
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         """Write one part. Doing so twice must do no harm."""
 
 

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec import to_builtins
+
 from regionfeat.data.errors import RegionfeatError, SettingError
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -131,7 +133,7 @@ def parse_json(text: str, where: object, object_hook: Callable[[dict[str, Any]],
 
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+        temporary.write_text(json.dumps(value, indent=1, default=to_builtins) + "\n", encoding="utf-8")
 
 
 def file_digest(path: Path) -> str:
@@ -141,7 +143,7 @@ def file_digest(path: Path) -> str:
 
 def digest(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=to_builtins).encode()).hexdigest()[:16]
 
 
 def _sync(path: Path) -> None:

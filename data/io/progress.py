@@ -1,48 +1,52 @@
 """Rate and time left: a bar on a terminal, and an occasional line in a log."""
 
 import logging
+import shutil
 import sys
-import time
-from datetime import timedelta
-from typing import Self
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
-_BAR_WIDTH = 24
-_BAR_SECONDS = 0.2
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
 _LINE_SECONDS = 30.0
 
 _log = logging.getLogger(__name__)
 
 
-class Progress:
-    """Use in a `with` block, which takes the bar away at the end."""
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """Without tqdm's own thread, and its semaphore that a killed job would leak."""
 
-    def __init__(self, total: int | None, unit: str) -> None:
-        self._total, self._unit = total, unit
-        self._bar = sys.stderr.isatty()
-        self._started = self._shown = time.monotonic()
+    monitor_interval, _lock = 0, threading.RLock()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._draw("")
+class _LogLines(_Bar):
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            _log.info("%s", self)
 
-    def update(self, done: int) -> None:
-        now = time.monotonic()
-        if now - self._shown < (_BAR_SECONDS if self._bar else _LINE_SECONDS):
-            return
-        self._shown = now
-        total, rate = self._total, done / (now - self._started)
-        text = f"{done:,}{f' of {total:,}' if total else ''} {self._unit}"
-        if rate:
-            text += f", {rate:,.{2 if rate < 10 else 0}f} a second"
-        if rate and total:
-            text += f", {timedelta(seconds=round(max(total - done, 0) / rate))} left"
-        if self._bar:
-            self._draw(f"[{'#' * (_BAR_WIDTH * min(done, total) // total):.<{_BAR_WIDTH}}] {text}" if total else text)
-        else:
-            _log.info("%s", text)
 
-    def _draw(self, text: str) -> None:
-        if self._bar:
-            print(f"\x1b[K{text}\r", end="", file=sys.stderr, flush=True)
+class LogAboveBars(logging.StreamHandler):  # type: ignore[type-arg]
+    def emit(self, record: logging.LogRecord) -> None:
+        with _Bar.external_write_mode(self.stream) if self.stream.isatty() else nullcontext():
+            super().emit(record)
+
+
+def progress_bar(unit: str, total: int | None, items: Iterable[Any] | None = None) -> _Bar:
+    """For a `with` block, in which `update` adds to the count."""
+    words = (
+        "{n:,} of {total:,} {desc}, {rate_noinv_fmt}, {remaining} left" if total else "{n:,} {desc}, {rate_noinv_fmt}"
+    )
+    options: dict[str, Any] = {"total": total, "desc": unit, "unit": "", "leave": False, "miniters": 0, "smoothing": 0}
+    if sys.stderr.isatty():
+        columns, rows = shutil.get_terminal_size()
+        bar_format = "{bar:20}| " + words if total else words
+        return _Bar(items, delay=0.2, bar_format=bar_format, ncols=columns, nrows=rows, **options)
+    return _LogLines(items, delay=_LINE_SECONDS, mininterval=_LINE_SECONDS, bar_format=words, **options)
+
+
+def progress(items: Iterable[Item], unit: str, total: int | None = None) -> Iterator[Item]:
+    return iter(progress_bar(unit, total, items))

@@ -1,38 +1,64 @@
 """A fingerprint lists what decided a store's regions. Stores with equal fingerprints are interchangeable."""
 
-from collections.abc import Mapping
-from typing import Any
+from msgspec import UNSET, Struct, UnsetType, json
+from msgspec.structs import replace
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import digest
 
-Fingerprint = dict[str, Any]
-
-GIVEN_BOXES = "given boxes"  # as its "regions". Which boxes is left out, so that one store can take several splits.
+GIVEN_BOXES = "given boxes"  # as its `regions`. Which boxes is left out, so that one store can take several splits.
 
 
-def require_same(recorded: Mapping[str, Any], given: Mapping[str, Any], problem: str, cure: str) -> None:
-    """Refuse two sets of settings that differ, naming each difference."""
+class Fingerprint(Struct, frozen=True, omit_defaults=True):
+    detector: str | None = None
+    weights_sha256: str | None = None
+    labels: str | None = None
+    preprocessing: str | None = None
+    size: int | None = None
+    longest_side: int | None = None
+    regions: str | None = None
+    confidence: float | None = None
+    nms_iou: float | UnsetType | None = UNSET  # None is a detector that needs no NMS
+    grid: int | None = None
+    fast: bool = False
+    # Imported features have only a name and, unless the user gave that, a digest of their first values.
+    source: str | None = None
+    sample: str | None = None
+
+    @property
+    def name(self) -> str:
+        """What `import --source` calls these features."""
+        return self.source or f"export of {digest(self)}"
+
+    def without_selection(self) -> "Fingerprint":
+        """What decides a box's features, without what decides which boxes there are."""
+        return replace(self, regions=None, confidence=None, nms_iou=UNSET, fast=False)
+
+
+def require_same(recorded: object, given: object, problem: str, cure: str) -> None:
+    """Refuse two mappings or groups of fields that differ, naming each difference."""
+    old, new = (json.decode(json.encode(fields)) for fields in (recorded, given))  # as a manifest would hold them
     differences = [
-        f"{name} is {_short(given.get(name))}, not {_short(recorded.get(name))}"
-        for name in {**recorded, **given}
-        if recorded.get(name) != given.get(name)
+        f"{name} is {_short(new.get(name))}, not {_short(old.get(name))}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
     ]
     if differences:
         raise RegionfeatError(f"{problem}: {'; '.join(differences)}. {cure}")
 
 
-def features_name(fingerprint: Mapping[str, Any]) -> str:
-    """What `import --source` calls these features."""
-    return fingerprint.get("source") or f"export of {digest(fingerprint)}"
+def require_resumable(out: object, recorded: object, given: object) -> None:
+    """Refuse to go on with a job in `out` that was given other settings or inputs."""
+    cure = "Use the same settings, another --out, or --overwrite"
+    require_same(recorded, given, f"{out} was started otherwise", cure)
 
 
-def require_same_features(expected: Mapping[str, Any], found: Mapping[str, Any], problem: str, cure: str) -> None:
-    """Imported features that were given no name also have a `sample`, which tells apart files of one name."""
-    if "sample" not in found and features_name(expected) == features_name(found):
+def require_same_features(expected: Fingerprint, found: Fingerprint, problem: str, cure: str) -> None:
+    """Features that the user has named pass for any of that name."""
+    if found.sample is None and expected.name == found.name:
         return
-    if "source" in found:
-        cure = f"If the features are of one kind, import these with --source {features_name(expected)!r}"
+    if found.source:
+        cure = f"If the features are of one kind, import these with --source {expected.name!r}"
     require_same(expected, found, problem, cure)
 
 

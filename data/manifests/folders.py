@@ -5,35 +5,42 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic, TypeVar
+
+import msgspec
 
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.io.files import TEMPORARY_SUFFIX, digest, publish, read_json, remove, temporary_path, write_json
-from regionfeat.data.manifests.run_files import BEST, CURVES, LAST, METRICS, PHOTOS, VOCABULARY
+from regionfeat.data.manifests import schemas
+from regionfeat.data.manifests.migrations import upgrade_manifest
+from regionfeat.data.manifests.run_files import BEST, CURVES, LAST, METRICS, PHOTOS, REPORT, TRAINED_WEIGHTS, VOCABULARY
 
 MANIFEST = "manifest.json"
 DAMAGED = "damaged.json"
 PENDING = "pending.parquet"
-REPORT, TRAINED_WEIGHTS = "report.json", "model.safetensors"
 RECEIPTS = ".parts"
 IMAGE_IDS = "image_ids.jsonl"
 _LOCK = ".lock"
 _REPLACEMENT, _OBSOLETE = ".replacement", ".obsolete.json"
 _FORMAT_PREFIX = "regionfeat-"
 
+Schema = TypeVar("Schema", bound=schemas.Manifest)
 
-class Kind(NamedTuple):
+
+@dataclass(frozen=True)
+class Kind(Generic[Schema]):
     """One kind of folder. `contents` are patterns of all that overwriting deletes, so a user's own files survive."""
 
     name: str
-    version: int
+    schema: type[Schema]
     made_by: str
     contents: tuple[str, ...]
+    version: int = 2
     manifest: str = MANIFEST
-    checksum_since: int | None = None  # the version from which the manifest has a checksum
 
-    def read_manifest(self, folder: Path) -> dict[str, Any]:
+    def read_manifest(self, folder: Path) -> Schema:
         found = kind_name(folder)
         if found != self.name:
             what = f"is {_a(found)}, not" if found else "is not" if folder.exists() else "does not exist, so it is not"
@@ -43,24 +50,33 @@ class Kind(NamedTuple):
             raise RegionfeatError(
                 f"{folder} is being replaced. If that job was stopped, run it again with no --overwrite"
             )
-        manifest: dict[str, Any] = read_json(folder / self.manifest)
-        if isinstance(version := manifest.get("version"), int) and version > self.version:
+        fields = read_json(path := folder / self.manifest)
+        if isinstance(version := fields.get("version"), int) and version > self.version:
             raise RegionfeatError(f"{folder} has format version {version}; upgrade regionfeat to open it")
-        checked = "checksum" in manifest or self._has_checksum(manifest)
-        if checked and manifest.pop("checksum", None) != digest(manifest):
-            raise DamagedError(folder / self.manifest, "fails its checksum")
+        if ("checksum" in fields or version == self.version) and fields.pop("checksum", None) != digest(fields):
+            raise DamagedError(path, "fails its checksum")
+        try:
+            return msgspec.convert(upgrade_manifest(self.name, fields, folder), self.schema)
+        except (msgspec.ValidationError, KeyError, TypeError) as error:
+            raise DamagedError(path, f"is damaged ({error})") from error
+
+    def read_complete(self, folder: Path) -> Schema:
+        manifest = self.read_manifest(folder)
+        if not manifest.complete:
+            raise RegionfeatError(f"{folder} is not finished; run the same `regionfeat {self.made_by}` again")
         return manifest
 
-    def write_manifest(self, folder: Path, fields: dict[str, Any]) -> None:
-        manifest = {"format": _FORMAT_PREFIX + self.name, "version": self.version, **fields}
-        checksum = {"checksum": digest(manifest)} if self._has_checksum(manifest) else {}
-        write_json(folder / self.manifest, manifest | checksum)
+    def write_manifest(self, folder: Path, manifest: Schema) -> None:
+        fields = {"format": _FORMAT_PREFIX + self.name, "version": self.version, **msgspec.to_builtins(manifest)}
+        write_json(folder / self.manifest, fields | {"checksum": digest(fields)})
 
-    def _has_checksum(self, manifest: dict[str, Any]) -> bool:
-        return self.checksum_since is not None and manifest.get("version") not in range(1, self.checksum_since)
+    def update_manifest(self, folder: Path, manifest: Schema) -> None:
+        """Writes only a change, so that a job with nothing to do leaves a folder in the format that it had."""
+        if manifest != self.read_manifest(folder):
+            self.write_manifest(folder, manifest)
 
     @contextmanager
-    def claim(self, folder: Path) -> Iterator[dict[str, Any] | None]:
+    def claim(self, folder: Path) -> Iterator[Schema | None]:
         """Hold `folder` for writing. Yields the manifest that is already there, if any."""
         if not kind_name(folder) and folder.exists():
             if not folder.is_dir() or any(not _is_scratch(entry) for entry in folder.iterdir()):
@@ -98,27 +114,23 @@ NUMBERED_PART = "part-[0-9][0-9][0-9][0-9]*[0-9]"
 _TOKEN = "[0-9a-f]" * 16
 SHARD_FILES, JOURNAL_FILES = f"shards/{_TOKEN}-*.lmdb", f"journal/{_TOKEN}*.parquet"
 
+_DATASET_PARTS = (f"examples/{NUMBERED_PART}.parquet", f"images/{NUMBERED_PART}.parquet")
+
 STORE = Kind(
     "store",
-    1,
+    schemas.StoreManifest,
     "extract",
     (SHARD_FILES, JOURNAL_FILES, "index.parquet", PENDING, DAMAGED),
-    checksum_since=1,
+    version=1,
 )
-DATASET = Kind(
-    "dataset",
-    2,
-    "prepare",
-    (f"examples/{NUMBERED_PART}.parquet", f"images/{NUMBERED_PART}.parquet", "vectors.parquet"),
-    checksum_since=2,
-)
+DATASET = Kind("dataset", schemas.DatasetManifest, "prepare", (*_DATASET_PARTS, "vectors.parquet"))
 RUN = Kind(
-    "run", 2, "train", (LAST, BEST, METRICS, f"{CURVES}/events.out.tfevents.*", VOCABULARY, PHOTOS), checksum_since=2
+    "run", schemas.RunManifest, "train", (LAST, BEST, METRICS, f"{CURVES}/events.out.tfevents.*", VOCABULARY, PHOTOS)
 )
-RELATION_RUN = Kind("relation-run", 1, "train-relations", (BEST, METRICS, VOCABULARY))
-DETECTOR = Kind("detector", 1, "train-detector", (REPORT, TRAINED_WEIGHTS, LAST, METRICS))
+RELATION_RUN = Kind("relation-run", schemas.RelationRunManifest, "train-relations", (LAST, BEST, METRICS, VOCABULARY))
+DETECTOR = Kind("detector", schemas.DetectorManifest, "train-detector", (REPORT, TRAINED_WEIGHTS, LAST, METRICS))
 # Its manifest is hidden, because pyarrow and `datasets` take every other file in a folder for data.
-EXPORT = Kind("export", 1, "export", (RECEIPTS, IMAGE_IDS), ".regionfeat.json")
+EXPORT = Kind("export", schemas.ExportManifest, "export", (RECEIPTS, IMAGE_IDS), manifest=".regionfeat.json")
 
 
 @contextmanager

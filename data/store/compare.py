@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from regionfeat.data.annotations.image_ids import ImageFinder, image_stem
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress
 from regionfeat.data.regions import Regions
 from regionfeat.data.store.defaults import COMPARED_IMAGES
 from regionfeat.data.store.reader import Store
@@ -49,11 +49,8 @@ def compare_stores(
     stores = Store(first), Store(second)
     shared = _pair_images(*stores)
     chosen = np.sort(np.random.default_rng(0).permutation(len(shared))[: sample or None])
-    images = []
-    with Progress(len(chosen), "images") as progress:
-        for ours, theirs in (shared[number] for number in chosen):
-            images.append(_compare(stores[0][ours], stores[1][theirs]))
-            progress.update(len(images))
+    pairs = progress((shared[number] for number in chosen), "images", len(chosen))
+    images = [_compare(stores[0][ours], stores[1][theirs]) for ours, theirs in pairs]
 
     regions, matched, same = (sum(getattr(image, name) for image in images) for name in ("regions", "matched", "same"))
     cosines = np.concatenate([image.cosines for image in images])

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from regionfeat.data.io.files import remove
 from regionfeat.data.io.tables import among, read_table, write_table
 from regionfeat.data.manifests.folders import PENDING, STORE
+from regionfeat.data.manifests.schemas import StoreManifest
 
 # Why a store is not whole, by cause: one of these two, or the path of an input that was itself not whole.
 Gaps = dict[str, str]
@@ -20,18 +21,12 @@ STOPPED = "a job was stopped before it had stored every image"
 _PENDING_SCHEMA = pa.schema({"id": pa.string(), "source": pa.string()})
 
 
-def store_gaps(manifest: Mapping[str, Any]) -> Gaps:
-    return manifest.get("gaps") or ({} if manifest.get("finished", True) else {JOB: STOPPED})
+def store_gaps(manifest: StoreManifest) -> Gaps:
+    return manifest.gaps or ({} if manifest.complete else {JOB: STOPPED})
 
 
-def with_gaps(manifest: Mapping[str, Any], gaps: Gaps) -> dict[str, Any]:
-    return {**manifest, "finished": not gaps, "gaps": gaps}
-
-
-def partial_fact(reasons: Iterable[str]) -> dict[str, list[str]]:
-    """The key by which a manifest or a report says that it is of partial data. A whole one has none."""
-    distinct = list(dict.fromkeys(reasons))
-    return {"partial": distinct} if distinct else {}
+def with_gaps(manifest: StoreManifest, gaps: Gaps) -> StoreManifest:
+    return replace(manifest, complete=not gaps, gaps=gaps)
 
 
 def missing_parts(parts: Iterable[str]) -> Gaps:
@@ -56,15 +51,15 @@ class StoreJob:
             others = pending.filter(pc.invert(among(pending["id"], settled)))
             self._others = others.filter(pa.array(map(_is_still_wanted, others["source"].to_pylist()), pa.bool_()))
 
-    def begin(self, manifest: Mapping[str, Any], ids: Sequence[str], sources: Sequence[str]) -> None:
+    def begin(self, manifest: StoreManifest, ids: Sequence[str], sources: Sequence[str]) -> None:
         STORE.write_manifest(self._store, with_gaps(manifest, {**store_gaps(manifest), JOB: STOPPED}))
         self._write(pa.concat_tables([self._others, pa.table([ids, sources], schema=_PENDING_SCHEMA)]))
 
-    def end(self, manifest: Mapping[str, Any], inputs: Mapping[str, str | None] = {}) -> Gaps:
+    def end(self, manifest: StoreManifest, inputs: Mapping[str, str | None] = {}) -> Gaps:
         """`inputs` holds, for each input that can lack something, what it lacks or None. Returns all that is left."""
         gaps = {**store_gaps(manifest), **inputs, JOB: None}
         if gaps.get(PARTS):
-            gaps[PARTS] = missing_parts(manifest["parts"]).get(PARTS)
+            gaps[PARTS] = missing_parts(manifest.parts).get(PARTS)
         if len(self._others):
             example = self._others["id"][0]
             gaps[JOB] = f"another job was stopped with {len(self._others):,} files to go, such as {example}"

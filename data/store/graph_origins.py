@@ -1,10 +1,11 @@
 """Where a store's scene graphs came from. One head's learned edges are never used together with any others."""
 
-from typing import NamedTuple
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, NamedTuple
 
 from regionfeat.data.errors import RegionfeatError
+
+if TYPE_CHECKING:  # `Extractor` needs no pyarrow.
+    import pyarrow as pa
 
 
 class GraphOrigin(NamedTuple):
@@ -15,7 +16,7 @@ class GraphOrigin(NamedTuple):
         return f"{self.source} by {self.run}" if self.run else self.source
 
 
-def graph_origins(*indexes: pa.Table) -> list[GraphOrigin]:
+def graph_origins(*indexes: "pa.Table") -> list[GraphOrigin]:
     """The distinct origins among some rows of store indexes."""
     found = {
         GraphOrigin(row["graph_source"], row["graph_run"])

@@ -97,7 +97,7 @@ def fold_journal(store: Path) -> None:
         (store / folder).mkdir(exist_ok=True)
     journal = _journal_files(store)
     if journal or not (store / _INDEX).exists():
-        write_table(store / _INDEX, read_index(store, required=STORE.read_manifest(store).get("finished", False)))
+        write_table(store / _INDEX, read_index(store, required=STORE.read_manifest(store).complete))
     for path in journal:
         path.unlink()
 

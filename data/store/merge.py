@@ -4,25 +4,27 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.files import Paths, as_paths, digest, output_path
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same, require_same_features
 from regionfeat.data.manifests.folders import STORE, staged
+from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.gaps import PARTS, StoreJob, missing_parts, with_gaps
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.index import Entry, fold_journal, folding
 from regionfeat.data.store.reader import Failure, Store
+from regionfeat.data.store.verify import lost_images
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.data.verification import lost_images
 
 _OUT = -1  # in place of an input's number, for what the output already holds
 
@@ -49,7 +51,8 @@ def merge_stores(
     sources, out = [Store(path) for path in as_paths(stores)], output_path(out)
     if not sources or out.resolve() in (source.path for source in sources):
         raise SettingError("give one or more stores, and an --out that is not among them")
-    first = max(sources, key=lambda source: "sample" in source.manifest["fingerprint"])  # A name stands for any sample.
+    # Features that the user named match any sample of that name, so a store with a sample is the stricter reference.
+    first = max(sources, key=lambda source: bool(source.manifest.fingerprint.sample))
     for source in sources:
         _require_alike(first.manifest, source.manifest, f"{source.path} does not go with {first.path}")
     indexes = {number: source.entries for number, source in enumerate(sources)}
@@ -77,14 +80,14 @@ def merge_stores(
         return _merge(_choose({_OUT: intact, **indexes}), sources, manifest, out, shard_size)
 
 
-def _merge(chosen: pa.Table, sources: list[Store], manifest: dict[str, Any], out: Path, shard_size: int) -> MergeReport:
+def _merge(chosen: pa.Table, sources: list[Store], manifest: StoreManifest, out: Path, shard_size: int) -> MergeReport:
     names, paths = [source.path.name for source in sources], [str(source.path) for source in sources]
     (job := StoreJob(out, names)).begin(manifest, names, paths)
     fold_journal(out)
     wanted = chosen.filter(pc.not_equal(chosen["store"], _OUT))
     with folding(out):
         _copy(wanted, sources, out, shard_size)
-    inputs: dict[str, str | None] = {PARTS: missing_parts(manifest["parts"]).get(PARTS)}
+    inputs: dict[str, str | None] = {PARTS: missing_parts(manifest.parts).get(PARTS)}
     for path, source in zip(paths, sources, strict=True):  # The parts that one lacks, another may have.
         reasons = "; ".join(reason for cause, reason in source.gaps.items() if cause != PARTS)
         inputs[path] = f"{source.path.name} had not finished ({reasons})" if reasons else None
@@ -92,33 +95,30 @@ def _merge(chosen: pa.Table, sources: list[Store], manifest: dict[str, Any], out
     return MergeReport(wanted["error"].null_count, len(chosen) - len(wanted), Store(out).failed, list(gaps.values()))
 
 
-def _require_alike(first: dict[str, Any], other: dict[str, Any], problem: str) -> None:
+def _require_alike(first: StoreManifest, other: StoreManifest, problem: str) -> None:
     cure = "Only stores that were made alike can be merged"
-    require_same_features(first["fingerprint"], other["fingerprint"], problem, cure)
-    facts = [
-        {"labels": digest(m["labels"]), "dtype": m["dtype"], "feature width": m["feature_width"]}
-        for m in (first, other)
-    ]
+    require_same_features(first.fingerprint, other.fingerprint, problem, cure)
+    facts = [{"labels": digest(m.labels), "dtype": m.dtype, "feature width": m.feature_width} for m in (first, other)]
     require_same(facts[0], facts[1], problem, cure)
-    if len({first.get("numbers"), other.get("numbers")} - {None}) > 1:
+    if len({first.numbers, other.numbers} - {None}) > 1:
         raise RegionfeatError(f"{problem}: one has COCO's numbers for ids, and the other Visual Genome's")
 
 
-def _manifest(manifests: Sequence[Any]) -> dict[str, Any]:
-    precisions = {manifest["precision"] for manifest in manifests} - {None}  # An import has none.
-    numbers = {manifest.get("numbers") for manifest in manifests}
-    fields = {
-        "weights": next((manifest["weights"] for manifest in manifests if manifest["weights"]), None),
-        "precision": min(precisions - {"fp32"} or precisions, default=None),  # It is exact only if all of them are.
-        "numbers": numbers.pop() if len(numbers) == 1 else None,
-        "parts": sorted({part for manifest in manifests for part in manifest.get("parts", [])}),
-    }
-    return with_gaps(manifests[0] | fields, {})
+def _manifest(manifests: Sequence[StoreManifest]) -> StoreManifest:
+    precisions = {manifest.precision for manifest in manifests if manifest.precision}  # An import has none.
+    numbers = {manifest.numbers for manifest in manifests}
+    return replace(
+        with_gaps(manifests[0], {}),
+        weights=next((manifest.weights for manifest in manifests if manifest.weights), None),
+        precision=min(precisions - {"fp32"} or precisions, default=None),  # It is exact only if all of them are.
+        numbers=numbers.pop() if len(numbers) == 1 else None,
+        parts=tuple(sorted({part for manifest in manifests for part in manifest.parts})),
+    )
 
 
 def _require_same_boxes(stores: list[Store]) -> None:
     """Two sets of given boxes for one image are not copies, of which either would do."""
-    if stores[0].manifest["fingerprint"].get("regions") != GIVEN_BOXES:
+    if stores[0].manifest.fingerprint.regions != GIVEN_BOXES:
         return
     holders: dict[str, Store] = {}
     for store in stores:
@@ -171,12 +171,11 @@ def _entries(table: pa.Table) -> Iterator[tuple[int, Entry]]:
 
 def _copy(entries: pa.Table, sources: list[Store], out: Path, shard_size: int) -> None:
     in_disk_order = entries.sort_by([(name, "ascending") for name in ("store", "shard", "offset")])
-    with StoreWriter(out, shard_size) as writer, Progress(len(entries), "images") as progress:
-        for done, (store, entry) in enumerate(_entries(in_disk_order)):
+    with StoreWriter(out, shard_size) as writer:
+        for store, entry in progress(_entries(in_disk_order), "images", len(entries)):
             source = Entry(*entry[:4])
             if entry.error:
                 writer.add_failure(source, entry.error)
             else:
                 source = source._replace(regions=entry.regions, graph_source=entry.graph_source)
                 writer.add_records(source._replace(graph_run=entry.graph_run), *sources[store].records(entry.id))
-            progress.update(done)

@@ -5,8 +5,9 @@ import re
 import pyarrow.compute as pc
 
 from regionfeat.data.annotations.image_ids import ImageFinder, published_number
-from regionfeat.data.annotations.records import NUMBERINGS, Naming
+from regionfeat.data.annotations.records import NUMBERINGS
 from regionfeat.data.errors import SettingError
+from regionfeat.data.manifests.schemas import Naming
 from regionfeat.data.store.reader import Store
 
 # The published feature files. "genome" in a name is what the detector was trained on, and not whose photos they are.
@@ -26,7 +27,7 @@ def numbered_ids(store: Store, stated: str | None = None) -> dict[str, Naming | 
     """Each id that is a bare number, and whose it is: as `stated`, as the store was told, or as its file is named."""
     bare = store.index.select(["id", "source"]).filter(pc.utf8_is_decimal(store.index["id"]))
     ids, sources = bare["id"].to_pylist(), bare["source"].to_pylist()
-    told = stated or store.manifest.get("numbers")
+    told = stated or store.manifest.numbers
     owners = {source: told or _publisher(source) for source in set(sources)}
     return {image_id: owners[source] for image_id, source in zip(ids, sources, strict=True)}  # type: ignore[misc]
 
@@ -45,7 +46,7 @@ def store_numbering(store: Store) -> Naming | None:
 def finder_in(store: Store, prefix: str = "", numbers: str | None = None) -> ImageFinder:
     """Finds images in a store, by all that it knows of them."""
     files = {}
-    if store.manifest["weights"]:  # or its sources are files of features
+    if store.manifest.weights:  # or its sources are files of features
         files = dict(zip(store.index["id"].to_pylist(), store.index["source"].to_pylist(), strict=True))
     return ImageFinder(store, prefix, numbered=numbered_ids(store, numbers), files=files)
 

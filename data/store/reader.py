@@ -50,12 +50,12 @@ class Store(Mapping[str, Regions]):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.manifest = STORE.read_manifest(Path(path))
         self.path = Path(path).resolve()
-        self.labels = Labels(*(tuple(self.manifest["labels"][name]) for name in Labels._fields))
-        self.feature_width: int = self.manifest["feature_width"]
-        self.fingerprint = digest(self.manifest["fingerprint"])
+        self.labels = Labels(self.manifest.labels.objects, self.manifest.labels.attributes)
+        self.feature_width: int = self.manifest.feature_width
+        self.fingerprint = digest(self.manifest.fingerprint)
 
         self.gaps = store_gaps(self.manifest)
-        self.entries = index = read_index(self.path, self.manifest.get("finished", False))  # with those that failed
+        self.entries = index = read_index(self.path, self.manifest.complete)  # with those that failed
         failed = index.filter(index["error"].is_valid())
         self.failed = list(map(Failure, failed["id"].to_pylist(), failed["error"].to_pylist()))
         self.index = index.filter(index["error"].is_null()) if self.failed else index
@@ -102,9 +102,13 @@ class Store(Mapping[str, Regions]):
         """The image's row of the index."""
         return Entry(**self.index.slice(self._rows[image_id], 1).to_pylist()[0])
 
+    def named_gaps(self) -> tuple[str, ...]:
+        """As what is made from the store records them."""
+        return tuple(f"{self.path.name} was not finished: {reason}" for reason in self.gaps.values())
+
     def omissions(self) -> list[str]:
         """Its gaps, and what it lacks although its jobs have all ended."""
-        gaps = self.gaps | missing_parts(self.manifest.get("parts", []))
+        gaps = self.gaps | missing_parts(self.manifest.parts)
         failed = [f"{len(self.failed):,} inputs had failed, such as {self.failed[0].id}"] if self.failed else []
         return [*gaps.values(), *failed]
 

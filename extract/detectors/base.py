@@ -1,10 +1,11 @@
 """What every detector offers. Decoding, selection and records are shared."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from torch import Tensor
 
-from regionfeat.data.errors import UnreadableImageError
+from regionfeat.data.errors import SettingError, UnreadableImageError
 from regionfeat.extract.settings import longest_side
 
 _THINNEST = 16  # one cell of the feature map
@@ -19,11 +20,18 @@ class Candidates(NamedTuple):
     attribute_probabilities: Tensor | None  # (R, attributes), "no attribute" left out
 
 
-class Detector(Protocol):
+class Detector(ABC):
     """Takes one image at a time, since padding images into a batch changes the features near their borders."""
 
+    feature_width: int
+
+    @abstractmethod
     def __call__(self, image: Tensor) -> Candidates:
         """Propose regions for an RGB uint8 image, (height, width, 3), in the host's memory."""
+
+    def describe(self, image: Tensor, boxes: Tensor) -> Candidates:
+        """One row for each of the given boxes, which are in the original's pixels."""
+        raise SettingError("boxes can be given only to the Visual Genome network, and not with a grid")
 
 
 def resized_shape(height: int, width: int, size: int) -> tuple[int, int]:

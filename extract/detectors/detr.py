@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from regionfeat.data.regions import Labels
-from regionfeat.extract.detectors.base import Candidates, resized_shape
+from regionfeat.extract.detectors.base import Candidates, Detector, resized_shape
 from regionfeat.extract.detectors.resnet import IMAGENET_DEVIATIONS, IMAGENET_MEANS, BlockLayers, Layer, Layout, Trunk
 from regionfeat.extract.settings import longest_side
 from regionfeat.extract.tuned.convolution import Convolution
@@ -31,8 +31,10 @@ def _block_layers(stage: int, index: int) -> BlockLayers:
 _RESNET = Layout((3, 4, 6, 3), Layer(f"{_BACKBONE}.conv1", f"{_BACKBONE}.bn1"), _block_layers)
 
 
-class Detr:
+class Detr(Detector):
     """Runs in float32. `state` is on `device`, and has the hub checkpoint's names."""
+
+    feature_width = FEATURE_WIDTH
 
     def __init__(self, state: Mapping[str, Tensor], size: int, device: torch.device) -> None:
         self.size, self.device = size, device

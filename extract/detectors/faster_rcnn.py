@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from regionfeat.data.errors import UnreadableImageError
 from regionfeat.data.regions import Labels
-from regionfeat.extract.detectors.base import Candidates, resized_shape
+from regionfeat.extract.detectors.base import Candidates, Detector, resized_shape
 from regionfeat.extract.detectors.resnet import BlockLayers, Layer, Layout
 from regionfeat.extract.detectors.scaling import Scaling
 from regionfeat.extract.selection import Selector
@@ -78,8 +78,10 @@ class Engine(Protocol):
         """Object and attribute logits. Their last columns are "background" and "no attribute"."""
 
 
-class VisualGenomeDetector:
+class VisualGenomeDetector(Detector):
     """Feeds an engine as the network was fed in training, and keeps the proposals as the boxes."""
+
+    feature_width = FEATURE_WIDTH
 
     def __init__(self, engine: Engine, rule: SelectionRule, size: int, device: torch.device) -> None:
         self.engine, self.rule = engine, rule
@@ -94,7 +96,6 @@ class VisualGenomeDetector:
         return self.candidates(boxes, self.engine.pool(feature_map, proposals, Selector(boxes, self.rule).contenders))
 
     def describe(self, image: Tensor, boxes: Tensor) -> Candidates:
-        """One row for each of the given boxes, which are in the original's pixels."""
         feature_map, scaling = self._feature_map(image)
         pieces = scaling.to_resized(boxes := boxes.to(self.device)).split(PROPOSALS_AFTER_NMS)
         return self.candidates(boxes, torch.cat([self.engine.pool(feature_map, piece, None) for piece in pieces]))

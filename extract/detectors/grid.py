@@ -5,10 +5,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from regionfeat.extract.detectors.base import Candidates
+from regionfeat.extract.detectors.base import Candidates, Detector
 
 
 class GridNetwork(Protocol):
+    feature_width: int
+
     def dense_features(self, image: Tensor) -> Tensor:
         """RGB uint8, (height, width, 3), to a map that spans the image: (D, H, W)."""
 
@@ -16,11 +18,11 @@ class GridNetwork(Protocol):
         """Label features that were pooled from that map."""
 
 
-class GridDetector:
+class GridDetector(Detector):
     """Its regions are the cells, row by row from the top left."""
 
     def __init__(self, network: GridNetwork, side: int) -> None:
-        self.network, self.side = network, side
+        self.network, self.side, self.feature_width = network, side, network.feature_width
 
     def __call__(self, image: Tensor) -> Candidates:
         dense = self.network.dense_features(image)

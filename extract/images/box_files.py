@@ -35,7 +35,7 @@ def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, Gi
         image_ids = finder.find_all(Reference(name, numbered.get(name) or "any") for name in store)
         for reference, image_id in image_ids.items():
             if image_id and len(regions := store[reference]):
-                size = (regions.width, regions.height) if store.manifest["weights"] else None  # An import may guess.
+                size = (regions.width, regions.height) if store.manifest.weights else None  # An import may guess.
                 add(image_id, GivenBoxes(regions.boxes.copy(), size))
     files = [path for path in paths if path not in stores]
     absent = []

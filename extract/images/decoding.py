@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from regionfeat.data.errors import UnreadableImageError
 
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript, which runs it.
+# A folder is searched for the suffixes in `data/annotations/image_ids.py`.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 MOST_PIXELS = 250_000_000
 _TOO_LARGE = f"over the limit of {MOST_PIXELS // 10**6} megapixels"

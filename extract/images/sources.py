@@ -23,14 +23,14 @@ class ImageFile(NamedTuple):
     mtime_ns: int
 
 
-class Part(NamedTuple):
+class Partition(NamedTuple):
     """A share of the images that depends on their ids alone, so that it stays the same as others come and go."""
 
     number: int  # from 1
     of: int
 
     @classmethod
-    def parse(cls, text: str) -> "Part":
+    def parse(cls, text: str) -> "Partition":
         """0/N is N/N, so that a job array may count from 0 or from 1."""
         match = re.fullmatch(r"\s*([0-9]{1,9})/([0-9]{1,9})\s*", text)
         if not match or not 0 <= int(match[1]) <= int(match[2]) > 0:
@@ -51,7 +51,7 @@ class Found(NamedTuple):
 
 
 def find_images(
-    inputs: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] | None = None, part: Part | None = None
+    inputs: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] | None = None, part: Partition | None = None
 ) -> Found:
     """Name each image as `cp -r` would, or by its path below `root`. Two files with one id are refused."""
     images: dict[str, ImageFile] = {}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.detectors.resnet import Trunk, every_second_cell
 from regionfeat.extract.tuned.convolution import Convolution
 from regionfeat.extract.tuned.precision import EXACT, INT8, Precision
@@ -17,7 +17,7 @@ from regionfeat.extract.tuned.res5 import Crops, Res5
 from regionfeat.extract.tuned.screening import CAREFUL, HASTY, USUAL, screened_features
 from regionfeat.extract.weights.architecture import PUBLISHED, Architecture
 
-_ROWS_AT_ONCE = {"cpu": 50, "cuda": vg.PROPOSALS_AFTER_NMS}
+_ROWS_AT_ONCE = {"cpu": 50, "cuda": faster_rcnn.PROPOSALS_AFTER_NMS}
 _CHECKED_REGIONS = 4
 # Half of what is promised for every region, as others have had twice the checked regions' error.
 _LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 2.5e-3
@@ -35,29 +35,29 @@ class TunedEngine:
 
     def __init__(
         self,
-        state: vg.State,
+        state: faster_rcnn.State,
         precision: Precision,
         architecture: Architecture = PUBLISHED,
         *,
         fast: bool = False,
         dense: bool = False,
     ) -> None:
-        self.feature_map = Trunk(state, vg.resnet_layout(architecture), stages=vg.RES5_STAGE)
+        self.feature_map = Trunk(state, faster_rcnn.resnet_layout(architecture), stages=faster_rcnn.RES5_STAGE)
         self.propose = Proposer(state)
         # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
-        fourier = state[vg.ANCHORS].is_cpu and not dense
+        fourier = state[faster_rcnn.ANCHORS].is_cpu and not dense
         self.precise = Res5(state, torch.float32, fourier and precision.dtype == torch.float32)
         self.res5: dict[torch.dtype, Res5 | QuantisedRes5] = {torch.float32: self.precise}
         for dtype in {precision.dtype, precision.estimates} - {torch.float32}:
             self.res5[dtype] = QuantisedRes5(state) if dtype == INT8 else Res5(state, dtype, fourier)
         self.precision, self.fast = precision, fast
-        self.embeddings = state[f"{vg.PREDICTOR}.cls_embedding.weight"].clone()
+        self.embeddings = state[f"{faster_rcnn.PREDICTOR}.cls_embedding.weight"].clone()
         self.objects, self.hidden, self.attributes = (
-            _Linear(state, f"{vg.PREDICTOR}.{name}") for name in ("cls_score", "fc_attr", "attr_score")
+            _Linear(state, f"{faster_rcnn.PREDICTOR}.{name}") for name in ("cls_score", "fc_attr", "attr_score")
         )
         self.recomputed = 0  # images on which rounding failed its check
 
-    def pool(self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None) -> Tensor:
+    def pool(self, feature_map: Tensor, boxes: Tensor, contenders: faster_rcnn.Contenders | None) -> Tensor:
         with suppress(RoundingError):
             return self._pool(feature_map, boxes, contenders, self.precision)
         self.recomputed += 1
@@ -74,7 +74,7 @@ class TunedEngine:
         return object_logits, self.attributes(self.hidden(joined).relu_())
 
     def _pool(
-        self, feature_map: Tensor, boxes: Tensor, contenders: vg.Contenders | None, precision: Precision
+        self, feature_map: Tensor, boxes: Tensor, contenders: faster_rcnn.Contenders | None, precision: Precision
     ) -> Tensor:
         """Raises `RoundingError` if a sample disagrees with float32."""
 
@@ -87,7 +87,7 @@ class TunedEngine:
             features, finished = screened_features(
                 rough,
                 None if estimates == dtype else lambda rows: crop(rows, dtype).features(),
-                lambda features: vg.probabilities(self.objects(features)),
+                lambda features: faster_rcnn.probabilities(self.objects(features)),
                 contenders,
                 CAREFUL if precision == EXACT else HASTY if self.fast else USUAL,
             )
@@ -116,7 +116,7 @@ def _require_alike(rounded: Tensor, precise: Tensor, largest_error: float) -> No
 class _Linear:
     """As a convolution, which on some processors is three times as fast."""
 
-    def __init__(self, state: vg.State, name: str) -> None:
+    def __init__(self, state: faster_rcnn.State, name: str) -> None:
         self.layer = Convolution(
             state[f"{name}.weight"][..., None, None].clone(), state[f"{name}.bias"].clone(), relu=False
         )

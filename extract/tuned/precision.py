@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.tuned.convolution import (
     Convolution,
     Integers,
@@ -67,9 +67,9 @@ def fastest_precision(device: torch.device, fast: bool = False) -> Precision:
 
 
 def _sample_layer(dtype: torch.dtype, device: torch.device) -> Callable[[], Tensor]:
-    positions = vg.POOLED_SIDE**2 * (vg.PROPOSALS_AFTER_NMS if device.type == "cuda" else 4)
-    weight = torch.ones(vg.FEATURE_WIDTH // 4, vg.FEATURE_WIDTH, 1, 1, device=device)
-    inputs = torch.ones(1, 1, positions, vg.FEATURE_WIDTH, dtype=dtype, device=device).permute(0, 3, 1, 2)
+    positions = faster_rcnn.POOLED_SIDE**2 * (faster_rcnn.PROPOSALS_AFTER_NMS if device.type == "cuda" else 4)
+    weight = torch.ones(faster_rcnn.FEATURE_WIDTH // 4, faster_rcnn.FEATURE_WIDTH, 1, 1, device=device)
+    inputs = torch.ones(1, 1, positions, faster_rcnn.FEATURE_WIDTH, dtype=dtype, device=device).permute(0, 3, 1, 2)
     if dtype == INT8:
         return partial(QuantisedConvolution(weight, weight.new_zeros(len(weight))), Integers(inputs, 1.0), 1.0)
     return partial(Convolution(weight, weight.new_zeros(len(weight)), dtype), inputs)

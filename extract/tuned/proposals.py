@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.detectors.resnet import spatial_convolution
 from regionfeat.extract.tuned.convolution import Convolution
 
@@ -12,10 +12,10 @@ from regionfeat.extract.tuned.convolution import Convolution
 class Proposer:
     """The region proposal network, on the anchors that the checkpoint stores."""
 
-    def __init__(self, state: vg.State) -> None:
-        self.anchors = state[vg.ANCHORS].clone()  # (A, 4)
+    def __init__(self, state: faster_rcnn.State) -> None:
+        self.anchors = state[faster_rcnn.ANCHORS].clone()  # (A, 4)
         hidden, *outputs = (
-            (state[f"{vg.RPN}.{name}.weight"].clone(), state[f"{vg.RPN}.{name}.bias"].clone())
+            (state[f"{faster_rcnn.RPN}.{name}.weight"].clone(), state[f"{faster_rcnn.RPN}.{name}.bias"].clone())
             for name in ("conv", "objectness_logits", "anchor_deltas")
         )
         self.hidden = spatial_convolution(*hidden)
@@ -25,15 +25,15 @@ class Proposer:
         """At most 300 boxes, (R, 4), in descending objectness, clipped to the resized image."""
         hidden = self.hidden(feature_map)
         logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten()  # (H W A,)
-        best = logits.argsort(descending=True, stable=True)[: vg.PROPOSALS_BEFORE_NMS]
+        best = logits.argsort(descending=True, stable=True)[: faster_rcnn.PROPOSALS_BEFORE_NMS]
         deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(-1, 4)[best]
 
         cells, columns = best // len(self.anchors), feature_map.shape[3]
-        offsets = torch.stack([cells % columns, cells // columns], dim=1) * vg.STRIDE
+        offsets = torch.stack([cells % columns, cells // columns], dim=1) * faster_rcnn.STRIDE
         anchors = self.anchors[best % len(self.anchors)] + offsets.repeat(1, 2)
         sides = anchors[:, 2:] - anchors[:, :2]
         centres = deltas[:, :2] * sides + (anchors[:, :2] + 0.5 * sides)
-        halves = 0.5 * deltas[:, 2:].clamp(max=vg.LARGEST_LOG_SCALE).exp() * sides
+        halves = 0.5 * deltas[:, 2:].clamp(max=faster_rcnn.LARGEST_LOG_SCALE).exp() * sides
         boxes = torch.cat([centres - halves, centres + halves], dim=1)
         boxes[:, 0::2].clamp_(0, width)
         boxes[:, 1::2].clamp_(0, height)
@@ -47,7 +47,7 @@ def _nms_on_the_device(boxes: Tensor) -> Tensor:
     from torchvision.ops import nms
 
     scores = -torch.arange(len(boxes), dtype=boxes.dtype, device=boxes.device)
-    return nms(boxes, scores, vg.PROPOSAL_NMS_IOU)[: vg.PROPOSALS_AFTER_NMS]
+    return nms(boxes, scores, faster_rcnn.PROPOSAL_NMS_IOU)[: faster_rcnn.PROPOSALS_AFTER_NMS]
 
 
 def _nms_on_the_host(boxes: Tensor) -> Tensor:
@@ -55,9 +55,9 @@ def _nms_on_the_host(boxes: Tensor) -> Tensor:
     x1, y1, x2, y2 = np.ascontiguousarray(boxes.detach().numpy().T)
     areas, alive = (x2 - x1) * (y2 - y1), np.ones(len(boxes), bool)
     kept: list[int] = []
-    while len(kept) < vg.PROPOSALS_AFTER_NMS and alive.any():
+    while len(kept) < faster_rcnn.PROPOSALS_AFTER_NMS and alive.any():
         kept.append(row := int(alive.argmax()))
         widths = np.minimum(x2, x2[row]) - np.maximum(x1, x1[row])
         shared = np.maximum(widths, 0) * np.maximum(np.minimum(y2, y2[row]) - np.maximum(y1, y1[row]), 0)
-        alive &= shared / (areas[row] + areas - shared) <= vg.PROPOSAL_NMS_IOU
+        alive &= shared / (areas[row] + areas - shared) <= faster_rcnn.PROPOSAL_NMS_IOU
     return torch.tensor(kept, dtype=torch.long)

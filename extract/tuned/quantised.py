@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.detectors.resnet import Bottleneck
 from regionfeat.extract.tuned.convolution import Integers, QuantisedConvolution
 from regionfeat.extract.tuned.pooling import pool_windows
@@ -20,20 +20,22 @@ class RoundingError(Exception):
 
 
 class QuantisedRes5:
-    def __init__(self, state: vg.State) -> None:
+    def __init__(self, state: faster_rcnn.State) -> None:
         self.layers = [
             [
                 QuantisedConvolution(*layer.folded(state))
-                for layer in vg.RESNET.block(vg.RES5_STAGE, index)[: 3 + (not index)]
+                for layer in faster_rcnn.RESNET.block(faster_rcnn.RES5_STAGE, index)[: 3 + (not index)]
             ]
-            for index in range(vg.RESNET.depths[vg.RES5_STAGE])
+            for index in range(faster_rcnn.RESNET.depths[faster_rcnn.RES5_STAGE])
         ]
 
     def crop(self, feature_map: Tensor, boxes: Tensor) -> Crops:
         """As `Res5.crop`. It, and the result's `features`, may raise `RoundingError`."""
         cells = feature_map[0].permute(1, 2, 0)
         unit = _unit(float(cells.max()), _TOP)
-        windows, window_of_bin = pool_windows((cells / unit).round_().to(torch.uint8), boxes, vg.STRIDE, vg.POOLED_SIDE)
+        windows, window_of_bin = pool_windows(
+            (cells / unit).round_().to(torch.uint8), boxes, faster_rcnn.STRIDE, faster_rcnn.POOLED_SIDE
+        )
         grids = grids_of(window_of_bin)
 
         blocks, stream = [], _Range(unit)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.detectors.resnet import Bottleneck
 from regionfeat.extract.tuned.convolution import Convolution
 from regionfeat.extract.tuned.fourier import MOST_GRIDS, SIDE, FourierConvolution
@@ -35,7 +35,7 @@ class Pieces(NamedTuple):
 
 
 # A CPU is fastest on pieces that stay in its cache; a GPU, on everything at once.
-_PIECES = {"cpu": Pieces(MOST_GRIDS, 8), "cuda": Pieces(4 * vg.PROPOSALS_AFTER_NMS, 16)}
+_PIECES = {"cpu": Pieces(MOST_GRIDS, 8), "cuda": Pieces(4 * faster_rcnn.PROPOSALS_AFTER_NMS, 16)}
 
 # Raised for one image at a time, when memory runs out.
 SHRINKAGE = ContextVar("by how much pieces are made smaller", default=1)
@@ -68,11 +68,11 @@ class Crops:
 class Res5:
     """Computes in `dtype`. The Fourier form needs a fifth of the arithmetic, and ten times the weights."""
 
-    def __init__(self, state: vg.State, dtype: torch.dtype, fourier: bool) -> None:
+    def __init__(self, state: faster_rcnn.State, dtype: torch.dtype, fourier: bool) -> None:
         self.dtype = dtype
         self.blocks = []
-        for index in range(vg.RESNET.depths[vg.RES5_STAGE]):
-            layers = vg.RESNET.block(vg.RES5_STAGE, index)
+        for index in range(faster_rcnn.RESNET.depths[faster_rcnn.RES5_STAGE]):
+            layers = faster_rcnn.RESNET.block(faster_rcnn.RES5_STAGE, index)
             self.blocks.append(
                 Bottleneck(
                     Convolution(*layers.reduce.folded(state), dtype),
@@ -90,7 +90,7 @@ class Res5:
     def crop(self, feature_map: Tensor, boxes: Tensor) -> Crops:
         """Pool (1, 1024, H, W) over (R, 4)."""
         cells = feature_map[0].permute(1, 2, 0).to(self.dtype)
-        windows, window_of_bin = pool_windows(cells, boxes, vg.STRIDE, vg.POOLED_SIDE)
+        windows, window_of_bin = pool_windows(cells, boxes, faster_rcnn.STRIDE, faster_rcnn.POOLED_SIDE)
         return begin_crops(self.blocks, windows, grids_of(window_of_bin), _PIECES[windows.device.type])
 
 
@@ -101,7 +101,7 @@ def grids_of(bins: Tensor) -> Tensor:
 
 def begin_crops(blocks: list[Bottleneck], windows: Tensor, grids: Tensor, pieces: Pieces, unit: float = 1.0) -> Crops:
     """Run the first block's 1x1 steps once per distinct window, (U, 1024). They go through in the shape of grids."""
-    tables, start = [windows.new_empty(len(windows), vg.FEATURE_WIDTH // share) for share in (4, 1)], 0
+    tables, start = [windows.new_empty(len(windows), faster_rcnn.FEATURE_WIDTH // share) for share in (4, 1)], 0
     for piece in pieces.split(windows, per_grid=SIDE * SIDE):
         for table, outputs in zip(tables, blocks[0].begin(_as_grids(piece)), strict=True):
             table[start : start + len(piece)] = outputs.permute(0, 2, 3, 1).flatten(0, 2)[: len(table) - start]

@@ -17,16 +17,16 @@ from regionfeat.extract.tuned.res5 import Crops
 _STEPS = ((0,), (3,), (1, 2))
 
 
-class Caution(NamedTuple):
+class Margins(NamedTuple):
     """How far from being kept, in log odds, an estimate must be for its proposal to be dropped."""
 
     margins: tuple[float, float]  # after one grid, and after two
     widening: float  # for each unit by which an image's errors exceed the usual ones
 
 
-CAREFUL = Caution((2.5, 0.6), 6.0)
-USUAL = Caution((1.15, 0.24), 4.0)
-HASTY = Caution((0.6, 0.1), 2.0)
+CAREFUL = Margins((2.5, 0.6), 6.0)
+USUAL = Margins((1.15, 0.24), 4.0)
+HASTY = Margins((0.6, 0.1), 2.0)
 _USUAL_ERRORS = (0.55, 0.18)  # root mean square
 
 
@@ -35,7 +35,7 @@ def screened_features(
     recompute: Callable[[Tensor], Tensor] | None,
     classify: Callable[[Tensor], Tensor],
     contenders: Callable[[Tensor, Tensor], Tensor],
-    caution: Caution,
+    caution: Margins,
 ) -> tuple[Tensor, Tensor]:
     """Features, (R, D), and which of them are finished.
 

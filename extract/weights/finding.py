@@ -5,34 +5,16 @@ import re
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import NamedTuple
 
-from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
+from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError, require_extra
 from regionfeat.data.io.checksums import read_checked
 from regionfeat.data.io.files import file_digest, read_json, read_text
 from regionfeat.data.manifests.folders import DETECTOR, kind_name
 from regionfeat.data.regions import Labels
+from regionfeat.extract.detectors.families import DETR, IMAGENET, VISUAL_GENOME, Family
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS, VISUAL_GENOME_WEIGHTS
 from regionfeat.extract.weights import published
 from regionfeat.extract.weights.architecture import Architecture
-
-
-class Family(NamedTuple):
-    """What differs between detectors outside their networks."""
-
-    name: str
-    preprocessing: str
-    candidates: int
-    nms_iou: float | None
-    graph_confidence: float  # a region under this stays out of the scene graph
-    size: int = 600  # the short side, unless the user or the weights say otherwise
-
-
-VISUAL_GENOME = Family("visual-genome-frcnn", "BGR 0-255 less Caffe's means, bilinear", 300, 0.3, 0.2)
-# DETR needs no NMS, but its queries under one half are mostly echoes of better ones.
-DETR = Family("detr", "RGB standardised as ImageNet, antialiased bilinear", 100, None, 0.5)
-# It proposes nothing, and only gives grids. 448 is the size in the co-attention paper.
-IMAGENET = Family("imagenet-resnet", "RGB standardised as its config says, antialiased bicubic", 0, None, 0.2, 448)
 
 _IMAGENET_CLASSES = 1000
 _CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -171,6 +153,7 @@ def _timm_labels(config_path: Path) -> Labels:
     config = read_json(config_path)
     if not (count := config.get("num_classes")):
         raise RegionfeatError(f"{config_path} describes a model with no classifier, which could not label its cells")
+    require_extra("timm", "timm", "an ImageNet ResNet")
     if config.get("label_names") or count != _IMAGENET_CLASSES:
         return Labels(tuple(map(str, config.get("label_names") or range(count))))
     folder = Path(str(distribution("timm").locate_file("timm/data/_info")))  # Importing timm would take seconds.

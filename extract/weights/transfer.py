@@ -9,7 +9,7 @@ import pooch
 import requests
 
 from regionfeat.data.io.files import TEMPORARY_SUFFIX, publish, remove
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress
 
 _ANSWER_SECONDS, _STALL_SECONDS = 10.0, 30.0
 _RETRIES = 2
@@ -52,10 +52,7 @@ def _stream(url: str, temporary: str, _: object) -> None:
     with requests.get(url, stream=True, timeout=_STALL_SECONDS) as response, open(temporary, "wb") as file:
         response.raise_for_status()
         megabytes = int(response.headers.get("Content-Length", 0)) // _MEGABYTE
-        with Progress(megabytes, "MB") as progress:
-            for chunk in response.iter_content(_MEGABYTE):
-                file.write(chunk)
-                progress.update(file.tell() // _MEGABYTE)
+        file.writelines(progress(response.iter_content(_MEGABYTE), "MB", megabytes))
 
 
 def _first_cause(error: BaseException) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from regionfeat.data.manifests.schemas import RelationSizes
 from regionfeat.graphs.relations.appearance import Reduction
 from regionfeat.graphs.relations.geometry import GEOMETRY_WIDTH, frame_of, pair_geometry
 
@@ -14,13 +15,6 @@ UNKNOWN = 0  # the number of every label that has no embedding of its own
 _HIDDEN_WIDTH = 256
 _OBJECT_DROPOUT, _HIDDEN_DROPOUT = 0.3, 0.45
 _PAIRS_AT_ONCE = 4096
-
-
-class Sizes(NamedTuple):
-    labels: int
-    predicates: int
-    words: int
-    feature_width: int  # 0 for a head that uses no features
 
 
 class PairScores(NamedTuple):
@@ -39,7 +33,7 @@ class RelationHead(nn.Module):
     geometry_scale: Tensor
     related_share: Tensor  # of the training images' pairs
 
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: RelationSizes) -> None:
         super().__init__()
         self.register_buffer("word_vectors", torch.zeros(sizes.words, LABEL_WIDTH, dtype=torch.float16))
         self.register_buffer("geometry_mean", torch.zeros(GEOMETRY_WIDTH))

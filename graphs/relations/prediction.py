@@ -15,7 +15,7 @@ from regionfeat.data.io.files import read_json
 from regionfeat.data.manifests.run_files import BEST, VOCABULARY
 from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 from regionfeat.data.store.compare import box_overlaps
-from regionfeat.graphs.relations.head import UNKNOWN, PairScores, RelationHead, Sizes
+from regionfeat.graphs.relations.head import UNKNOWN, PairScores, RelationHead
 from regionfeat.graphs.relations.run import RelationRun
 from regionfeat.graphs.relations.words import label_vectors
 from regionfeat.graphs.scene import MOST_PER_SUBJECT, MOST_RELATIONS, region_scores
@@ -32,7 +32,7 @@ class RelationPredictor:
         self._numbers = {label: number for number, label in enumerate(vocabulary["labels"], start=UNKNOWN + 1)}
         self._word_rows = {word: row for row, word in enumerate(vocabulary["words"])}
         with torch.random.fork_rng(devices=[]):  # The caller's random numbers are not ours to use up.
-            self.head = RelationHead(Sizes(**run.manifest["sizes"])).eval()
+            self.head = RelationHead(run.manifest.sizes).eval()
         self.head.load_state_dict(load_file(run.path / BEST))
         self._word_vectors = self.head.word_vectors.float().numpy()
 

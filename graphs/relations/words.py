@@ -12,10 +12,9 @@ from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import file_digest
-from regionfeat.graphs.defaults import PARSER
+from regionfeat.graphs.defaults import NO_VECTORS, PARSER
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.parsing import Parser
-from regionfeat.train.relations.recipe import NO_VECTORS
 
 _COMMON_WORDS = 50_000
 _NONE = WordVectors([], np.zeros((0, 1), np.float32))

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from regionfeat.data.exchange.receipts import write_receipt
-from regionfeat.data.exchange.writing import Part, Writer
+from regionfeat.data.exchange.writing import ExportPart, Writer
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.store.reader import Store
 from regionfeat.pipelines.runners.job import Attempt, Job
 
 
-class ExportJob(Job[Store, Part]):
+class ExportJob(Job[Store, ExportPart]):
     def __init__(self, store: Path, out: Path, writer: Writer) -> None:
         super().__init__()
         self.store, self.out, self.writer = store, out, writer
@@ -17,7 +17,7 @@ class ExportJob(Job[Store, Part]):
     def load_model(self) -> Store:
         return Store(self.store)
 
-    def work(self, model: Store, unit: Part, attempt: Attempt) -> None:
+    def work(self, model: Store, unit: ExportPart, attempt: Attempt) -> None:
         with NewFiles(self.out) as files:
             self.writer.write(unit, (model[image_id] for image_id in unit.image_ids), files)
         write_receipt(self.out, unit.number, files.names)

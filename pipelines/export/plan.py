@@ -6,29 +6,28 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from regionfeat.data.annotations.records import UNITS
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.exchange.formats import WRITERS
-from regionfeat.data.exchange.origin import Origin
 from regionfeat.data.exchange.receipts import FINAL, is_receipted, write_receipt
-from regionfeat.data.exchange.writing import DRAFT_SUFFIX, OneFileWriter, Part, Writer
+from regionfeat.data.exchange.writing import DRAFT_SUFFIX, ExportPart, OneFileWriter, Writer
 from regionfeat.data.io.files import NewFiles, digest, output_path, publish, read_json, remove
-from regionfeat.data.io.progress import Progress
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
+from regionfeat.data.manifests.schemas import ExportManifest, ExportSettings, Origin
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.store.gaps import partial_fact
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.numbering import store_numbering
 from regionfeat.data.store.reader import Store
 from regionfeat.pipelines.export.job import ExportJob
-from regionfeat.pipelines.runners.runner import Scale, open_runner
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
 
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
 
@@ -86,35 +85,34 @@ def export(
         require_unmixed(graph_origins(store.index), str(store.path))  # as after a stopped `extract --relations`
     if not store:
         raise RegionfeatError(f"{store.path} holds no images")
-    writer, scale = WRITERS[format](store, layout, features), Scale(workers, scheduler, beam_options)
+    writer, runner_options = WRITERS[format](store, layout, features), RunnerOptions(workers, scheduler, beam_options)
     if isinstance(writer, OneFileWriter) and writer.one_worker and (workers or scheduler or beam_options):
         _log.info("%s takes one writer at a time, so it is written by this process", format)
-        scale = Scale()
+        runner_options = RunnerOptions()
     image_ids = dataset.examples(["image"])["image"].to_pylist() if dataset else list(store)
     names = list(map(str, range(len(image_ids)))) if renumber else writer.names(image_ids)
     if writer.lacks and store.index["graph_source"].null_count < len(store):
         _log.info("%s has no place for %s", format, writer.lacks)
 
-    settings = {"format": format, "layout": writer.layout, "shard size": shard_size, "renumber": renumber}
     records = digest([(image_id, store.checksums(image_id)) for image_id in dict.fromkeys(image_ids)])
     questions = dataset.digest() if dataset else None
-    settings |= {"features": features, "the records' digest": records, "the questions' digest": questions}
+    settings = ExportSettings(format, writer.layout, shard_size, renumber, features, records, questions)
     # A dataset lacks the questions that were left out, and still has every image that it names.
-    lacking = dataset.manifest.get("partial", []) if dataset else store.gaps.values()
+    lacking = dataset.manifest.partial if dataset else tuple(store.gaps.values())
     gaps, part_count = dataset.gaps if dataset else store.omissions(), math.ceil(len(image_ids) / shard_size)
-    origin = Origin(store.manifest["fingerprint"], store.labels, store_numbering(store), tuple(lacking), part_count)
-    manifest: dict[str, Any] = {"settings": settings, "origin": origin.to_json(), **partial_fact(gaps)}
+    origin = Origin(store.manifest.fingerprint, (*store.labels,), store_numbering(store), lacking, part_count)
+    manifest = ExportManifest(complete=False, partial=tuple(gaps), settings=settings, origin=origin)
     parts = list(_parts(store, image_ids, names, shard_size, origin))
 
     def write_into(folder: Path) -> int:
-        EXPORT.write_manifest(folder, {**manifest, "complete": False})
-        written = _write(store, dataset, writer, folder, parts, scale)
+        EXPORT.write_manifest(folder, manifest)
+        written = _write(store, dataset, writer, folder, parts, runner_options)
         if renumber:
             with NewFiles(folder) as files, files.create(IMAGE_IDS).open("w") as file:
                 file.writelines(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
-        EXPORT.write_manifest(folder, {**manifest, "complete": True})
+        EXPORT.write_manifest(folder, replace(manifest, complete=True))
         return written
 
     with EXPORT.claim(out) as existing:
@@ -125,21 +123,21 @@ def export(
         else:
             if existing:
                 problem, cure = f"{out} holds another export", "Use another --out, or --overwrite"
-                require_same(existing["settings"], settings, problem, cure)
+                require_same(existing.settings, settings, problem, cure)
             written = write_into(out)
     unit = "images" if dataset is None else f"{UNITS[dataset.task]}s"
     return ExportReport(len(image_ids), unit, len(image_ids) - written, gaps)
 
 
-def _parts(store: Store, image_ids: list[str], names: list[str], size: int, origin: Origin) -> Iterator[Part]:
+def _parts(store: Store, image_ids: list[str], names: list[str], size: int, origin: Origin) -> Iterator[ExportPart]:
     counts, first_region = store.index["regions"].to_numpy(), 0
     for number, start in enumerate(range(0, len(image_ids), size)):
         rows = slice(start, start + size)
-        yield Part(number, image_ids[rows], names[rows], start, first_region, origin)
+        yield ExportPart(number, image_ids[rows], names[rows], start, first_region, origin)
         first_region += int(counts[rows].sum())
 
 
-def _with_questions(parts: list[Part], dataset: Dataset) -> Iterator[Part]:
+def _with_questions(parts: list[ExportPart], dataset: Dataset) -> Iterator[ExportPart]:
     """Each question comes with its image's flattened scene graph."""
     examples, images = dataset.examples().drop_columns("number"), dataset.images().combine_chunks()
     image_rows = pc.index_in(examples["image"], images["image"].combine_chunks())
@@ -151,13 +149,20 @@ def _with_questions(parts: list[Part], dataset: Dataset) -> Iterator[Part]:
         yield part._replace(questions=questions)
 
 
-def _own_files(out: Path, manifest: dict[str, Any]) -> list[Path]:
-    patterns = (*WRITERS[manifest["settings"]["format"]].patterns, f".*{DRAFT_SUFFIX}")
+def _own_files(out: Path, manifest: ExportManifest) -> list[Path]:
+    patterns = (*WRITERS[manifest.settings.format].patterns, f".*{DRAFT_SUFFIX}")
     receipted = [out / name for receipt in (out / RECEIPTS).glob("*") for name in read_json(receipt)]
     return receipted + [path for pattern in patterns for path in out.glob(pattern)]
 
 
-def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, parts: list[Part], scale: Scale) -> int:
+def _write(
+    store: Store,
+    dataset: Dataset | None,
+    writer: Writer,
+    out: Path,
+    parts: list[ExportPart],
+    runner_options: RunnerOptions,
+) -> int:
     """Write what is missing, and return its count of rows."""
     receipts = out / RECEIPTS
     if isinstance(writer, OneFileWriter):
@@ -176,8 +181,8 @@ def _write(store: Store, dataset: Dataset | None, writer: Writer, out: Path, par
     rows = sum(len(part.names) for part in pending)
     if pending:
         units = _with_questions(pending, dataset) if dataset else pending
-        with open_runner(scale, out) as runner:
-            runner.run(job, units, Progress(rows, "rows"))
+        with open_runner(runner_options, out) as runner:
+            runner.run(job, units, rows, "rows")
     if isinstance(writer, OneFileWriter):
         with NewFiles(out) as files:
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)

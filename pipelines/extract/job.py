@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,16 +13,17 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.regions import Regions
 from regionfeat.data.store.index import Entry, journaled
 from regionfeat.data.store.writer import StoreWriter
+from regionfeat.extract.hardware import usable_gpus
 from regionfeat.extract.images.given_boxes import GivenBoxes
 from regionfeat.extract.images.sources import ImageFile, printable
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import MOST_IN_FLIGHT
-from regionfeat.pipelines.heap import warming_heap
+from regionfeat.graphs.scene import geometric_scene_graph
 from regionfeat.pipelines.runners.job import MOST_DEATHS, Attempt, Job, Scratch
-from regionfeat.pipelines.runners.process_tuning import is_own_main_thread
+from regionfeat.pipelines.runners.process_tuning import is_own_main_thread, warming_heap
 
 if TYPE_CHECKING:
-    from regionfeat.extract.image_extractor import Extractor, Request
+    from regionfeat.extract.image_extractor import ImageExtractor, Request
 
 _DEATHS_ALONE = 2
 _TAKEN, _ALONE = "taken", "alone"
@@ -41,26 +43,27 @@ class Unit(NamedTuple):
     boxes: list[GivenBoxes]  # one for each image, or none at all
 
 
-class ExtractJob(Job["Extractor", Unit]):
+class ExtractJob(Job["ImageExtractor", Unit]):
     def __init__(self, store: Path, recipe: Recipe, precision: str | None, scratch: Scratch) -> None:
         super().__init__()
         self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
         self.threads: Callable[[], int] | None = None  # asked on each worker
 
-    def load_model(self) -> "Extractor":
+    def load_model(self) -> "ImageExtractor":
         settings = self.recipe.settings
         # The reference engine runs as it comes. The tuned one will need about three times its checkpoint.
         warm = is_own_main_thread() and settings.engine == "tuned"
         with warming_heap(3 * self.recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
             import torch
 
-            from regionfeat.extract.image_extractor import Extractor, usable_gpus
+            from regionfeat.extract.image_extractor import ImageExtractor
 
         if self.threads:
             torch.set_num_threads(self.threads())
         if settings.device in (None, "auto", "cuda") and (gpus := usable_gpus()) > 1:
-            settings = dataclasses.replace(settings, device=f"cuda:{self.scratch.take_seat() % gpus}")
-        return Extractor.from_recipe(dataclasses.replace(self.recipe, settings=settings), self.precision)
+            settings = dataclasses.replace(settings, device=f"cuda:{self.scratch.claim_worker_slot() % gpus}")
+        scene_graph = partial(geometric_scene_graph, confidence=self.recipe.weights.family.graph_confidence)
+        return ImageExtractor(dataclasses.replace(self.recipe, settings=settings), scene_graph, self.precision)
 
     def describe_model(self) -> Loaded:
         model = self.model()
@@ -69,15 +72,16 @@ class ExtractJob(Job["Extractor", Unit]):
     def settle(self, choices: list[str]) -> None:
         """Adopt the first worker's precision. If others chose otherwise, all load their models again."""
         self.precision = choices[0]
-        self.token += "-settled" * (len(set(choices)) > 1)
+        if len(set(choices)) > 1:
+            self.token += "-settled"
 
-    def work(self, model: "Extractor", unit: Unit, attempt: Attempt) -> None:
+    def work(self, model: "ImageExtractor", unit: Unit, attempt: Attempt) -> None:
         """The images that were in flight when a worker died are then tried alone, to find which was to blame."""
         finished = journaled(self.store) if attempt.earlier_notes else {}
         if len(finished) >= MOST_DEATHS and set(finished.values()) == {_KILLS}:
             raise RegionfeatError(f"each of {len(finished)} images has killed its worker; is there memory enough?")
         left = [number for number, image in enumerate(unit.images) if image.id not in finished]
-        suspects, deaths = _read_diary(attempt.earlier_notes)
+        suspects, deaths = _read_attempt_log(attempt.earlier_notes)
 
         def extract(numbers: list[int], word: str) -> None:
             def paths() -> Iterator["Request"]:
@@ -112,7 +116,7 @@ class ExtractJob(Job["Extractor", Unit]):
                     writer.seal()
 
 
-def _read_diary(notes: list[str]) -> tuple[set[int], Counter[int]]:
+def _read_attempt_log(notes: list[str]) -> tuple[set[int], Counter[int]]:
     """The images that may have killed a worker, and how often each has done so alone."""
     suspects: set[int] = set()
     deaths: Counter[int] = Counter()

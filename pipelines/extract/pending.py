@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.store.reader import Store
-from regionfeat.data.verification import lost_images
+from regionfeat.data.store.verify import lost_images
 from regionfeat.extract.images.sources import ImageFile, describe_file, printable
 
 _AT_ONCE = 100_000

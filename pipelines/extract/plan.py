@@ -11,25 +11,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+from msgspec.structs import replace
+
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import Paths, as_paths, output_path
-from regionfeat.data.io.progress import Progress
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import STORE, staged
+from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.store.gaps import JOB, STOPPED, StoreJob, with_gaps
+from regionfeat.data.store.gaps import StoreJob
 from regionfeat.data.store.index import fold_journal, folding, forget_failures, journaled
 from regionfeat.data.store.reader import Failure, Store
-from regionfeat.extract.hardware import nvidia_gpus, requested_threads, share_of_cores
+from regionfeat.extract.hardware import nvidia_gpus, requested_threads, share_of_cores, usable_gpus
 from regionfeat.extract.images.box_files import find_boxes, require_same_boxes
 from regionfeat.extract.images.given_boxes import GivenBoxes
-from regionfeat.extract.images.sources import ImageFile, Part, find_images, printable
+from regionfeat.extract.images.sources import ImageFile, Partition, find_images, printable
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.relations.source import RelationSource
 from regionfeat.pipelines.extract.job import ExtractJob, Unit
 from regionfeat.pipelines.extract.pending import still_to_do
-from regionfeat.pipelines.relating import Edges, replace_edges, require_no_learned_edges
-from regionfeat.pipelines.runners.runner import Scale, open_runner
+from regionfeat.pipelines.relating import replace_edges, require_no_learned_edges
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
 from regionfeat.pipelines.runners.worker_process import WorkerProcess
 
 _UNITS_PER_WORKER = 16  # at least, so that all finish at about the same time
@@ -83,17 +87,15 @@ def extract_images(
     """
     require_shard_size(shard_size)
     out, box_files = output_path(out), as_paths(boxes or ())
-    checked, scale = (
-        ExtractionSettings(**settings, given_boxes=bool(box_files)),
-        Scale(workers, scheduler, beam_options),
-    )
-    inputs, share = as_paths(images), None if part is None else Part.parse(part)
+    checked = ExtractionSettings(**settings, given_boxes=bool(box_files))
+    runner_options = RunnerOptions(workers, scheduler, beam_options)
+    inputs, share = as_paths(images), None if part is None else Partition.parse(part)
     found = find_images(inputs, root, share)
     if not (found.images or found.in_other_parts):
         raise RegionfeatError(f"no images in {', '.join(map(os.fspath, inputs))} ({found.skipped:,} other files)")
     if found.images and not found.in_other_parts and all(image.size < 0 for image in found.images):
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
-    edges = None if relations is None else Edges(relations)
+    edges = None if relations is None else RelationSource(relations)
     recipe = Recipe.from_settings(checked)
     if edges:
         edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
@@ -119,16 +121,16 @@ def extract_images(
             del store
         with folding(out):
             if pending or not manifest:
-                scale = _default_workers(scale, recipe, len(pending))
-                manifest = _run(pending, given, out, recipe, manifest, shard_size, scale, store_job, replaces)
+                runner_options = _default_workers(runner_options, recipe, len(pending))
+                manifest = _run(pending, given, out, recipe, manifest, shard_size, runner_options, store_job, replaces)
             attempted, skipped = len(pending), found.skipped
             del found, pending  # A million of them take as much memory as the index.
             failed = _failures(out)
         related = replace_edges(out, edges, shard_size) if edges else 0
-        parts = sorted({*manifest.get("parts", []), *([str(share)] if share else [])})
+        parts = sorted({*manifest.parts, str(share)} if share else manifest.parts)
         if share is None and attempted < total:  # It was given all the images, of which the store held some shares.
             parts = []
-        gaps = list(store_job.end({**manifest, "parts": parts}).values())
+        gaps = list(store_job.end(replace(manifest, parts=tuple(parts))).values())
     if failed and len(failed) == total:
         raise _nothing_extracted(failed)
     return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related, gaps)
@@ -149,7 +151,7 @@ def _nothing_extracted(failed: list[Failure]) -> RegionfeatError:
 
 
 def _left_to_add(
-    store: Store, images: list[ImageFile], given: dict[str, GivenBoxes], edges: Edges | None
+    store: Store, images: list[ImageFile], given: dict[str, GivenBoxes], edges: RelationSource | None
 ) -> list[ImageFile]:
     """Refuses boxes or edges that would not go with those stored."""
     pending = still_to_do(images, store)
@@ -160,30 +162,24 @@ def _left_to_add(
     return pending
 
 
-def _require_same_recipe(out: Path, manifest: dict[str, Any], recipe: Recipe) -> None:
-    if manifest["weights"] is None:
+def _require_same_recipe(out: Path, manifest: StoreManifest, recipe: Recipe) -> None:
+    if manifest.weights is None:
         raise RegionfeatError(f"{out} was imported. Extract into another --out, and `merge` the two")
-    recorded = {**manifest["fingerprint"], "dtype": manifest["dtype"], "precision": manifest["precision"]}
-    precision = manifest["precision"] if recipe.takes_shortcuts else "fp32"
-    given = {**recipe.fingerprint(), "dtype": recipe.settings.dtype, "precision": precision}
+    precision = manifest.precision if recipe.takes_shortcuts else "fp32"
+    recorded = {**to_builtins(manifest.fingerprint), "dtype": manifest.dtype, "precision": manifest.precision}
+    given = {**to_builtins(recipe.fingerprint()), "dtype": recipe.settings.dtype, "precision": precision}
     cure = "Use the same settings, another --out, or --overwrite"
     require_same(recorded, given, f"these settings are not those of {out}", cure)
 
 
-def _default_workers(scale: Scale, recipe: Recipe, images: int) -> Scale:
-    if scale.workers is not None or scale.scheduler or scale.beam_options:
-        return scale
+def _default_workers(runner_options: RunnerOptions, recipe: Recipe, images: int) -> RunnerOptions:
+    if runner_options.workers is not None or runner_options.scheduler or runner_options.beam_options:
+        return runner_options
     workers = 1
     if recipe.settings.device in (None, "auto", "cuda") and min(nvidia_gpus(), images // _IMAGES_WORTH_A_GPU) > 1:
         with closing(WorkerProcess()) as process:  # Only torch knows for sure, and the driver does not load it.
-            workers = max(1, min(process.call(_count_gpus), images // _IMAGES_WORTH_A_GPU))
-    return dataclasses.replace(scale, workers=workers)
-
-
-def _count_gpus() -> int:
-    from regionfeat.extract.image_extractor import usable_gpus
-
-    return usable_gpus()
+            workers = max(1, min(process.call(usable_gpus), images // _IMAGES_WORTH_A_GPU))
+    return dataclasses.replace(runner_options, workers=workers)
 
 
 def _run(
@@ -191,47 +187,48 @@ def _run(
     given: dict[str, GivenBoxes],
     out: Path,
     recipe: Recipe,
-    manifest: dict[str, Any] | None,
+    manifest: StoreManifest | None,
     shard_size: int,
-    scale: Scale,
+    runner_options: RunnerOptions,
     store_job: StoreJob,
     replaces: bool,
-) -> dict[str, Any]:
+) -> StoreManifest:
     """Returns the store's manifest, which is made here if `manifest` is None."""
-    with open_runner(scale, out) as runner, ThreadPoolExecutor(1) as meanwhile:
+    with open_runner(runner_options, out) as runner, ThreadPoolExecutor(1) as meanwhile:
         # Hashing the weights takes a while. A store that exists has been checked against them already.
         fingerprint = meanwhile.submit(recipe.fingerprint) if manifest is None else None
-        job = ExtractJob(out.resolve(), recipe, manifest["precision"] if manifest else None, runner.scratch)
-        if scale.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
+        job = ExtractJob(out.resolve(), recipe, manifest.precision if manifest else None, runner.scratch)
+        if runner_options.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
             wish, neighbours = requested_threads(), max(Counter(runner.hosts).values(), default=1)
             job.threads = partial(int, wish) if wish else partial(share_of_cores, neighbours, confined_apart=True)
         models = runner.on_each_worker(job.describe_model)  # before anything is overwritten: weights may be refused
         if manifest is None:
             assert fingerprint
             job.settle([model.precision for model in models])
-            manifest = {
-                "fingerprint": fingerprint.result(),
-                "weights": recipe.weights.source,
-                "precision": job.precision,
-                "dtype": recipe.settings.dtype,
-                "feature_width": models[0].feature_width,
-                "labels": recipe.weights.labels._asdict(),
-            }
+            manifest = StoreManifest(
+                complete=False,
+                fingerprint=fingerprint.result(),
+                weights=recipe.weights.source,
+                precision=job.precision,
+                dtype=recipe.settings.dtype,
+                feature_width=models[0].feature_width,
+                labels=LabelNames(*recipe.weights.labels),
+            )
         workers, devices = len(runner.hosts), ", ".join(sorted({model.device for model in models}))
         many = f", with {workers} workers" if workers > 1 else ""
         _log.info("Extracting %s images on %s in %s%s", f"{len(images):,}", devices, models[0].precision, many)
-        if workers > 1 or scale.scheduler:
+        if workers > 1 or runner_options.scheduler:
             shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
 
         def extract(chosen: list[ImageFile]) -> None:
             pieces = (chosen[start : start + shard_size] for start in range(0, len(chosen), shard_size))
             units = (Unit(piece, [given[image.id] for image in piece] if given else []) for piece in pieces)
-            runner.run(job, units, Progress(len(images), "images"))
+            runner.run(job, units, len(images), "images")
 
         tried = 0
         if replaces:
             with staged(out) as replacement:
-                STORE.write_manifest(replacement, with_gaps(manifest, {JOB: STOPPED}))
+                STORE.write_manifest(replacement, manifest)
                 fold_journal(replacement)
                 job.store = replacement.resolve()
                 tried = _until_one_is_stored(images, extract, replacement)

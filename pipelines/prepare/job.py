@@ -15,7 +15,7 @@ from regionfeat.graphs.parsing import Parser
 from regionfeat.pipelines.runners.job import Attempt, Job
 
 
-class Part(NamedTuple):
+class DatasetPart(NamedTuple):
     """The input of one file.
 
     For examples, `rows` has the columns before `words`, and the words as a `sentence`. For images it has `image`,
@@ -42,7 +42,7 @@ class Tools:
         return Parser(self._parser) if self._parser else None
 
 
-class PrepareJob(Job[Tools, Part]):
+class PrepareJob(Job[Tools, DatasetPart]):
     def __init__(self, dataset: Path, store: Path, parser: str | None, walks: int, walk_length: int) -> None:
         super().__init__()
         self.dataset, self.store, self.parser = dataset, store, parser
@@ -51,7 +51,7 @@ class PrepareJob(Job[Tools, Part]):
     def load_model(self) -> Tools:
         return Tools(self.store, self.parser)
 
-    def work(self, model: Tools, unit: Part, attempt: Attempt) -> None:
+    def work(self, model: Tools, unit: DatasetPart, attempt: Attempt) -> None:
         table = self._examples(unit.rows, model.parser) if unit.table == EXAMPLES else self._images(unit.rows, model)
         write_table(part_path(self.dataset, unit.table, unit.number), table)
         attempt.advance(len(table))

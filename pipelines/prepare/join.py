@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from regionfeat.data.annotations.formats import Annotations
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference
-from regionfeat.data.annotations.records import Question
+from regionfeat.data.annotations.records import Annotation
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
 from regionfeat.data.annotations.visual_genome import coco_numbers
-from regionfeat.data.dataset.answers import Match, normalise_answer
+from regionfeat.data.dataset.answers import normalise_answer
 from regionfeat.data.dataset.overlap import NEEDS_IMAGE_DATA, known_names, masked, may_hide_shared, photo_names
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.manifests.schemas import Match
 from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store.numbering import store_numbering
 from regionfeat.data.store.reader import Store
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 class Joined(NamedTuple):
-    questions: list[Question]  # each now names its image by id
+    questions: list[Annotation]  # each now names its image by id
     known_as: dict[str, list[str]]  # for each of their images, sorted by id
     without_image: list[str]  # question ids
     excluded: int  # questions
@@ -49,7 +50,7 @@ def join(source: Annotations, store: Store, finder: ImageFinder, exclude: Sequen
     if not known_as:
         raise RegionfeatError("--exclude leaves no image")
     kept = [
-        Question(question.id, image_id, *question[2:])
+        Annotation(question.id, image_id, *question[2:])
         for question in source.questions
         if (image_id := found[question.image]) and image_id in known_as
     ]
@@ -72,17 +73,17 @@ def annotated_graphs(paths: Sequence[Path], finder: ImageFinder, joined: Joined)
     return {image_id: by_image.get(image_id, SceneGraph("annotated", (), ())) for image_id in joined.known_as}
 
 
-def report_captions(captions: list[Question]) -> None:
+def report_captions(captions: list[Annotation]) -> None:
     if not all(caption.text for caption in captions):
         _log.warning("These images have no captions, so this dataset serves only for `evaluate --predictions`")
 
 
-def report_answers(questions: list[Question], format: str, match: Match) -> None:
+def report_answers(questions: list[Annotation], format: str, match: Match) -> None:
     """Say what would otherwise surprise the user only at training or scoring."""
     if unanswered := [question.id for question in questions if not question.answers]:
         counts = f"{len(unanswered):,} of {len(questions):,} questions have no answer ({_some(unanswered)})"
         _log.warning("%s, so this dataset serves only for `evaluate --predictions`", counts)
-    if format == "table" and match == "vqa":  # It drops what in a user's own answers may be the whole point.
+    if format == "table" and match == "vqa":  # VQA matching drops signs such as + and <.
         spellings: dict[str, dict[object, str]] = defaultdict(dict)
         for answer in sorted({answer for question in questions for answer in question.answers}):
             normal = normalise_answer(answer)

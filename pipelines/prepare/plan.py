@@ -8,43 +8,49 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.annotations.records import UNITS, Question
-from regionfeat.data.dataset.answers import NORMALISERS, Match
+from regionfeat.data.annotations.records import UNITS, Annotation
 from regionfeat.data.dataset.reader import (
     EXAMPLE_SCHEMA,
     EXAMPLES,
     IMAGES,
     Dataset,
     WordVectors,
-    match_of,
     part_path,
-    tokeniser_of,
     write_vectors,
 )
 from regionfeat.data.dataset.words import TOKENISER, caption_tokens, tokenise
-from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import Paths, as_paths, digest, file_digest, output_path
-from regionfeat.data.io.progress import Progress
 from regionfeat.data.io.tables import among, is_intact, table_of
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, kind_name, staged
+from regionfeat.data.manifests.schemas import (
+    AnnotationSummary,
+    DatasetManifest,
+    Facts,
+    Match,
+    Preparation,
+    TableCounts,
+)
 from regionfeat.data.regions import SceneGraph
-from regionfeat.data.store.gaps import partial_fact
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
-from regionfeat.data.store.numbering import finder_in, require_numbering
+from regionfeat.data.store.numbering import finder_in
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.records import encode_scene_graph
-from regionfeat.graphs import defaults as settings
+from regionfeat.graphs.defaults import NO_PARSER
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
-from regionfeat.pipelines.prepare.job import Part, PrepareJob
+from regionfeat.pipelines.prepare.choices import PreparationSettings
+from regionfeat.pipelines.prepare.job import DatasetPart, PrepareJob
 from regionfeat.pipelines.prepare.join import Joined, annotated_graphs, join, report_answers, report_captions
 from regionfeat.pipelines.runners.job import release_model
-from regionfeat.pipelines.runners.runner import Scale, open_runner
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
 
 _PART_ROWS = 10_000
 _INPUT_SCHEMA = pa.schema([*list(EXAMPLE_SCHEMA)[: EXAMPLE_SCHEMA.get_field_index("words")], ("sentence", pa.string())])
@@ -68,20 +74,14 @@ def prepare_dataset(
     *,
     split: str | None = None,
     format: str | None = None,
-    parser: str = settings.PARSER,
     vectors: str | os.PathLike[str] | None = None,
-    walks: int = settings.WALKS,
-    walk_length: int = settings.WALK_LENGTH,
     scene_graphs: Paths = (),
-    images: str = "",
     exclude: Paths = (),
-    match: str | None = None,
-    numbers: str | None = None,
-    partial: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     beam_options: Sequence[str] = (),
     overwrite: bool = False,
+    **choices: Any,
 ) -> PreparationReport:
     """Join one split's questions or captions to a store, with their trees, hyperedges and word vectors.
 
@@ -91,35 +91,25 @@ def prepare_dataset(
         out: the dataset to write, or to finish.
         split: which split to read, where there are several; or a file of image names.
         format: which reader to use, where the files are not recognised as one data set's.
-        parser: a spaCy model, or "none" to tokenise only.
         vectors: a GloVe text file. By default, the parser's vectors.
-        walks: hyperedges per graph.
-        walk_length: the most nodes in one.
         scene_graphs: GQA's or Visual Genome's files, to use in place of the store's graphs.
-        images: look only among the image ids that start with this.
         exclude: datasets whose photos are to be left out.
-        match: when two answers are one: "exact" or "vqa". By default a table's match exactly, and others as VQA's.
-        numbers: "coco" or "visual-genome", where the store's ids are bare numbers and nothing says whose.
-        partial: take a store that is not finished. The dataset then says so.
         workers: how many worker processes. By default the work is done in this one.
         scheduler: the address of a Dask scheduler, whose workers are then used.
         beam_options: flags for another of Beam's runners.
         overwrite: replace a dataset that is already there.
+        choices: `parser`, `walks`, `walk_length`, `images`, `match`, `numbers` and `partial`, as for `prepare`.
     """
-    if not (1 <= walks <= settings.MOST_WALKS and 1 <= walk_length <= settings.LONGEST_WALK):
-        raise SettingError(f"walks must be 1 to {settings.MOST_WALKS}, and their length 1 to {settings.LONGEST_WALK}")
-    if match not in (None, *NORMALISERS):
-        raise SettingError(f"match must be {' or '.join(NORMALISERS)}, not {match!r}")
-    require_numbering(numbers)
-    scale, opened, out = Scale(workers, scheduler, beam_options), Store(store), output_path(out)
-    opened.require_finished(partial)
+    settings = PreparationSettings().overridden(choices)
+    runner_options, opened, out = RunnerOptions(workers, scheduler, beam_options), Store(store), output_path(out)
+    opened.require_finished(settings.partial)
     source = read_annotations(as_paths(annotations), split, format)
-    rule, tokeniser = _rules(None if overwrite else out, source.format, match)
-    finder = finder_in(opened, images, numbers)
+    rule, tokeniser = _rules(None if overwrite else out, source.format, settings.match)
+    finder = finder_in(opened, settings.images, settings.numbers)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
     graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
-    origin = {"scene_graphs": "annotated"} if graphs else _graph_origin(opened, image_ids)
+    origin = ("annotated", None) if graphs else _graph_origin(opened, image_ids)
     captioning = source.task == "captioning"
     if captioning:
         report_captions(questions)
@@ -129,63 +119,61 @@ def prepare_dataset(
     examples = _examples_table(questions, words_of)
     parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
 
-    model = None if parser.lower() == settings.NO_PARSER else parser
-    job = PrepareJob(out.resolve(), opened.path, model, walks, walk_length)
+    model = None if settings.parser.lower() == NO_PARSER else settings.parser
+    job = PrepareJob(out.resolve(), opened.path, model, settings.walks, settings.walk_length)
     tools = job.model()
-    names = _node_names(opened, image_ids, graphs, origin["scene_graphs"])
+    names = _node_names(opened, image_ids, graphs, origin[0])
     word_vectors, vectors_name = _word_vectors(_words(examples, names, tokeniser), vectors, tools.parser)
-    gaps = [f"{opened.path.name} was not finished: {reason}" for reason in opened.gaps.values()]
-    manifest: dict[str, Any] = {
-        "task": source.task,
-        **({} if captioning else {"match": rule}),
-        **partial_fact(gaps),
-        "store": os.path.relpath(opened.path, out.resolve()),
-        "fingerprint": opened.manifest["fingerprint"],
-        "annotations": {
-            "format": source.format,
-            "split": source.split,
-            "answered": all(question.text if captioning else question.answers for question in questions),
-            **({"numbered_images": source.numbers_its_images()} if captioning else {}),
-            "without_image": len(joined.without_image),
-            "digest": digest([questions, joined.known_as, graphs]),
-        },
-        "records": digest([opened.checksums(image_id) for image_id in image_ids]),
-        "preparation": {
-            "tokeniser": tokeniser,
-            "parser": tools.parser.name if tools.parser else None,
-            "vectors": vectors_name,
-            "walks": walks,
-            "walk_length": walk_length,
-            **origin,
-        },
-        "rows": {EXAMPLES: len(examples), IMAGES: len(image_ids)},
-        "parts": {table: sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES)},
-    }
+    summary = AnnotationSummary(
+        source.format,
+        source.split,
+        answered=all(question.text if captioning else question.answers for question in questions),
+        without_image=len(joined.without_image),
+        digest=digest([questions, joined.known_as, graphs]),
+        numbered_images=source.numbers_its_images() if captioning else None,
+    )
+    parser_name = tools.parser.name if tools.parser else None
+    manifest = DatasetManifest(
+        complete=False,
+        partial=opened.named_gaps(),
+        id="",
+        task=source.task,
+        match=rule,
+        store=os.path.relpath(opened.path, out.resolve()),
+        fingerprint=opened.manifest.fingerprint,
+        annotations=summary,
+        records=digest([opened.checksums(image_id) for image_id in image_ids]),
+        preparation=Preparation(tokeniser, parser_name, vectors_name, settings.walks, settings.walk_length, *origin),
+        rows=TableCounts(len(examples), len(image_ids)),
+        parts=TableCounts(*(sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES))),
+    )
+    manifest = replace(manifest, id=digest(_identity(manifest)))
     with DATASET.claim(out) as existing:
         if existing and overwrite:
             with staged(out) as replacement:
                 job.dataset = replacement.resolve()
-                _write(replacement, manifest, job, parts, word_vectors, scale)
+                _write(replacement, manifest, job, parts, word_vectors, runner_options)
                 DATASET.replace(out, replacement)
         else:
             if existing:
                 problem, cure = f"{out} was prepared otherwise", "Use another --out, or --overwrite"
                 require_same(_identity(existing), _identity(manifest), problem, cure)
-                if existing["version"] == 1:  # Its runs know it by the digest of its manifest.
-                    manifest = existing | {"store": manifest["store"]} | partial_fact(gaps)
-            _write(out, manifest, job, parts, word_vectors, scale)
-    return PreparationReport(len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit, gaps)
+                manifest = replace(manifest, id=existing.id)  # by which its runs know it
+            _write(out, manifest, job, parts, word_vectors, runner_options)
+    return PreparationReport(
+        len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit, list(manifest.partial)
+    )
 
 
-def _rules(resumed: Path | None, format: str, match: Any) -> tuple[Match, int]:
+def _rules(resumed: Path | None, format: str, match: Match | None) -> tuple[Match, int]:
     """How answers match, and the tokeniser's version. A dataset that is already there keeps its own."""
     if resumed and kind_name(resumed) == DATASET.name:
         manifest = DATASET.read_manifest(resumed)
-        return match or match_of(manifest), tokeniser_of(manifest)
+        return match or manifest.match, manifest.preparation.tokeniser
     return match or ("exact" if format == "table" else "vqa"), TOKENISER
 
 
-def _examples_table(questions: list[Question], words_of: Callable[[str], list[str]]) -> pa.Table:
+def _examples_table(questions: list[Annotation], words_of: Callable[[str], list[str]]) -> pa.Table:
     """Sorted by their words, so that repeats of a question share a part and are parsed once."""
     sentences = {text: " ".join(words_of(text)) for text in {question.text for question in questions}}
     rows = [
@@ -203,17 +191,17 @@ def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:
     return pa.table({"image": list(joined.known_as), "known_as": list(joined.known_as.values()), "annotated": records})
 
 
-def _graph_origin(store: Store, image_ids: list[str]) -> dict[str, Any]:
+def _graph_origin(store: Store, image_ids: list[str]) -> tuple[str | None, str | None]:
+    """The source of the images' scene graphs, and the relation run that gave them their edges."""
     origins = graph_origins(store.index.filter(among(store.index["id"], image_ids)))
     require_unmixed(origins, str(store.path))
-    source = {"scene_graphs": "+".join(origin.source for origin in origins) or None}
-    return source | ({"relation_run": origins[0].run} if origins and origins[0].run else {})
+    return "+".join(origin.source for origin in origins) or None, origins[0].run if origins else None
 
 
-def _parts(name: str, table: pa.Table) -> Iterator[Part]:
+def _parts(name: str, table: pa.Table) -> Iterator[DatasetPart]:
     for number, start in enumerate(range(0, len(table), _PART_ROWS)):
         # Taken rather than sliced: a slice would be sent to its worker with the whole table behind it.
-        yield Part(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
+        yield DatasetPart(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
 
 
 def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGraph], source: str | None) -> set[str]:
@@ -245,26 +233,36 @@ def _word_vectors(
     return found, name
 
 
-def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
+def _identity(manifest: DatasetManifest) -> Facts:
     """What must be unchanged for the parts already written to be kept."""
-    counts = {f"the count of {table}": rows for table, rows in manifest["rows"].items()}
-    inputs = {"the annotations' digest": manifest["annotations"]["digest"], "the images' digest": manifest["records"]}
-    rules = {"match": match_of(manifest), "tokeniser": tokeniser_of(manifest)}
-    return {**manifest["fingerprint"], **manifest["preparation"], **rules, **counts, **inputs}
+    return {
+        **to_builtins(manifest.fingerprint),
+        **to_builtins(manifest.preparation),
+        "match": manifest.match,
+        "the count of examples": manifest.rows.examples,
+        "the count of images": manifest.rows.images,
+        "the annotations' digest": manifest.annotations.digest,
+        "the images' digest": manifest.records,
+    }
 
 
 def _write(
-    out: Path, manifest: dict[str, Any], job: PrepareJob, parts: list[Part], vectors: WordVectors | None, scale: Scale
+    out: Path,
+    manifest: DatasetManifest,
+    job: PrepareJob,
+    parts: list[DatasetPart],
+    vectors: WordVectors | None,
+    runner_options: RunnerOptions,
 ) -> None:
     pending = [part for part in parts if not is_intact(part_path(out, part.table, part.number))]
     if pending:
-        DATASET.write_manifest(out, {**manifest, "complete": False})
+        DATASET.write_manifest(out, manifest)
         for table in (EXAMPLES, IMAGES):
             (out / table).mkdir(exist_ok=True)
-        with open_runner(scale, out) as runner:
-            unit = f"{UNITS[manifest['task']]}s and images"
-            runner.run(job, pending, Progress(sum(len(part.rows) for part in pending), unit))
+        with open_runner(runner_options, out) as runner:
+            unit = f"{UNITS[manifest.task]}s and images"
+            runner.run(job, pending, sum(len(part.rows) for part in pending), unit)
     release_model()
     if vectors:
         write_vectors(out, vectors)
-    DATASET.write_manifest(out, {**manifest, "complete": True})
+    DATASET.write_manifest(out, replace(manifest, complete=True))

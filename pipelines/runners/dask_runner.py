@@ -19,14 +19,14 @@ from distributed.security import Security
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.extract.hardware import requested_threads, share_of_cores
 from regionfeat.pipelines.runners.job import Job, Scratch, Ticket, release_model
-from regionfeat.pipelines.runners.runner import A_WORKER_DIED, Result, Runner, Scale
+from regionfeat.pipelines.runners.runner import A_WORKER_DIED, Result, Runner, RunnerOptions
 from regionfeat.pipelines.runners.worker_process import WorkerDiedError, WorkerProcess
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
 _START_SECONDS = 300
 _PLAIN_AND_PATIENT = {
-    "distributed.scheduler.allowed-failures": 10**6,  # Each unit's diary decides when to give up.
+    "distributed.scheduler.allowed-failures": 10**6,  # Each unit's attempt log decides when to give up.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -76,18 +76,20 @@ class _DaskRunner(Runner):
 
 
 @contextmanager
-def connect(scale: Scale, scratch: Scratch) -> Iterator[Runner]:
+def connect(runner_options: RunnerOptions, scratch: Scratch) -> Iterator[Runner]:
     with ExitStack() as stack:
         stack.enter_context(_quiet())
-        address = scale.scheduler or stack.enter_context(_local_cluster(scale.workers or 1))
+        address = runner_options.scheduler or stack.enter_context(_local_cluster(runner_options.workers or 1))
         try:
             client = stack.enter_context(distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:
             raise RegionfeatError(f"no Dask scheduler answers at {address} ({error})") from error
-        if scale.scheduler and not client.nthreads():
+        if runner_options.scheduler and not client.nthreads():
             _log.info("Waiting for a worker to join %s", address)
         try:
-            client.wait_for_workers(scale.workers or 1, timeout=None if scale.scheduler else _START_SECONDS)
+            client.wait_for_workers(
+                runner_options.workers or 1, timeout=None if runner_options.scheduler else _START_SECONDS
+            )
         except TimeoutError as error:
             raise RegionfeatError("the workers did not start; is there memory enough for so many?") from error
         try:
@@ -97,7 +99,9 @@ def connect(scale: Scale, scratch: Scratch) -> Iterator[Runner]:
                 raise RegionfeatError(f"the Dask scheduler at {address} was lost; run again to resume") from error
             raise
         finally:
-            if scale.scheduler and client.status == "running":  # Its workers live on, and should not keep the model.
+            if (
+                runner_options.scheduler and client.status == "running"
+            ):  # Its workers live on, and should not keep the model.
                 with suppress(OSError):
                     client.run(release_model, on_error="ignore")
 

@@ -69,7 +69,7 @@ class Ticket(NamedTuple):
 
 
 class Scratch:
-    """The folder's files: the plan, a diary for each unit, and a few that are flags or locks."""
+    """The folder's files: the plan, an attempt log for each unit, and a few that are flags or locks."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -82,7 +82,8 @@ class Scratch:
             path.touch()
 
     def plan(self, units: Iterable[object]) -> list[Ticket]:
-        with self._plan.open("ab") as file:  # A ticket's start names its diary, so a second plan follows the first.
+        # A ticket's start names its log of attempts, so a second plan follows the first.
+        with self._plan.open("ab") as file:
             return [Ticket(file.tell(), file.write(data), _hash(data)) for data in map(pickle.dumps, units)]
 
     def is_running(self) -> bool:
@@ -96,29 +97,29 @@ class Scratch:
             while not _try_lock(file) and time.monotonic() < deadline:
                 time.sleep(0.02)
 
-    def take_seat(self) -> int:
+    def claim_worker_slot(self) -> int:
         """The lowest number that no other living worker on this machine has. It goes with the model."""
         self._require_visible()
         for number in itertools.count():
-            if _try_lock(file := (self.folder / f"seat-{socket.gethostname()}-{number}").open("w")):
+            if _try_lock(file := (self.folder / f"slot-{socket.gethostname()}-{number}").open("w")):
                 break
             file.close()
-        _models["seat"] = file
+        _models["slot"] = file
         return number
 
     def do(self, job: Job[Any, Any], ticket: Ticket) -> None:
         """A runner may repeat a unit, even one that is finished or under way."""
         self._require_visible()
-        with _one_at_a_time, (self.folder / f"diary-{ticket.start}").open("a+", buffering=1) as diary:
-            fcntl.flock(diary, fcntl.LOCK_EX)
-            diary.seek(0)
-            notes = diary.read().splitlines()
+        with _one_at_a_time, (self.folder / f"attempts-{ticket.start}").open("a+", buffering=1) as attempt_log:
+            fcntl.flock(attempt_log, fcntl.LOCK_EX)
+            attempt_log.seek(0)
+            notes = attempt_log.read().splitlines()
             if _DONE in notes or not self.is_running():
                 return
             if notes[-MOST_DEATHS:] == [_BEGUN] * MOST_DEATHS:
                 raise RegionfeatError(KEEPS_DYING)
             with self.tally.open("ab", buffering=0) as tally:
-                attempt = Attempt(self, notes, diary, tally)
+                attempt = Attempt(self, notes, attempt_log, tally)
                 attempt.note(_BEGUN)
                 job.work(job.model(), self._unit(ticket), attempt)
                 attempt.note(_DONE)
@@ -163,12 +164,12 @@ class Attempt(NamedTuple):
 
     scratch: Scratch
     earlier_notes: list[str]  # of workers that died at it
-    diary: IO[str]
+    attempt_log: IO[str]
     tally: IO[bytes]
 
     def note(self, line: str) -> None:
         """Leave word for the next attempt, should this one die."""
-        self.diary.write(f"{line}\n")
+        self.attempt_log.write(f"{line}\n")
 
     def advance(self, count: int) -> None:
         self.tally.write(b"." * count)

@@ -1,9 +1,15 @@
-"""Settings that save a process of ours half a second. They would be rude in a user's, so imports never make them."""
+"""Process-wide settings that save time. They are for our own processes, so an import never makes them."""
 
 import atexit
+import ctypes
 import gc
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_KEPT_BYTES = 1 << 30
 
 _tuned = threading.local()
 
@@ -29,3 +35,32 @@ def tune_own_process() -> None:
         pa.array([])
     finally:
         sys.meta_path.remove(finder)
+
+
+@contextmanager
+def warming_heap(size: int) -> Iterator[None]:
+    """Touch `size` bytes on another core during the block. From then on freed memory is kept, for the next tensors.
+
+    In a virtual machine, page faults can cost as much as loading torch. glibc allows this only in the main thread.
+    """
+    libc = ctypes.CDLL(None)
+    if sys.platform != "linux" or not hasattr(libc, "mallopt"):
+        yield
+        return
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = (
+        ctypes.c_void_p,
+        [ctypes.c_size_t],
+        [ctypes.c_void_p],
+    )
+    block = libc.malloc(size := min(size, _KEPT_BYTES))
+    (toucher := threading.Thread(target=ctypes.memset, args=(block, 0, size if block else 0))).start()
+    gc.disable()  # Importing torch makes a million objects, and none of them is garbage.
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        toucher.join()
+        libc.free(block)

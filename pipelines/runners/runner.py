@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.files import remove, temporary_path
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress_bar
 from regionfeat.pipelines.runners.job import (
     KEEPS_DYING,
     MOST_DEATHS,
@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Scale:
+class RunnerOptions:
     """The user's choice of workers. At most one of the three is set."""
 
     workers: int | None = None
@@ -63,11 +63,11 @@ class Runner:
                 return results
         raise RegionfeatError(KEEPS_DYING)
 
-    def run(self, job: Job[Any, Unit], units: Iterable[Unit], progress: Progress) -> None:
-        """Do every unit, whatever becomes of the workers."""
+    def run(self, job: Job[Any, Unit], units: Iterable[Unit], total: int, items: str) -> None:
+        """Do every unit, whatever becomes of the workers. They hold `total` of the `items`, such as "images"."""
         tickets = self.scratch.plan(units)
-        with _followed(self.scratch.tally, progress):
-            for _ in range(_MOST_RESTARTS):  # A unit's diary ends the job sooner, if nothing is getting done.
+        with _followed(self.scratch.tally, total, items):
+            for _ in range(_MOST_RESTARTS):  # A unit's attempt log ends the job sooner, if nothing is getting done.
                 try:
                     return self._execute(job, tickets)
                 except WorkerDiedError:
@@ -99,22 +99,22 @@ class _OneWorker(Runner):
 
 
 @contextmanager
-def open_runner(scale: Scale, out: Path) -> Iterator[Runner]:
+def open_runner(runner_options: RunnerOptions, out: Path) -> Iterator[Runner]:
     """`out` is the job's output folder. On leaving, workers save their work, and those started here are ended."""
     scratch = Scratch(temporary_path(Path(os.path.abspath(out))))
     with ExitStack() as stack:
         stack.callback(remove, scratch.folder)
         stack.callback(release_model)
         scratch.create()
-        if scale.scheduler or (scale.workers or 0) > 1:
+        if runner_options.scheduler or (runner_options.workers or 0) > 1:
             from regionfeat.pipelines.runners.dask_runner import connect
 
-            runner: Runner = stack.enter_context(connect(scale, scratch))
-        elif scale.workers:
+            runner: Runner = stack.enter_context(connect(runner_options, scratch))
+        elif runner_options.workers:
             stack.callback((process := WorkerProcess()).close)
             runner = _OneWorker(scratch, process)
         else:
-            runner = Runner(scratch, scale.beam_options)
+            runner = Runner(scratch, runner_options.beam_options)
         stack.callback(scratch.stop)
         yield runner
 
@@ -129,15 +129,15 @@ def _run_pipeline(job: Job[Any, Any], scratch: Scratch, tickets: list[Ticket], f
 
 
 @contextmanager
-def _followed(tally: Path, progress: Progress) -> Iterator[None]:
+def _followed(tally: Path, total: int, items: str) -> Iterator[None]:
     finished = threading.Event()
 
     def follow() -> None:
         while not finished.wait(POLL_SECONDS):
-            progress.update(tally.stat().st_size)
+            bar.update(tally.stat().st_size - bar.n)
 
     follower = threading.Thread(target=follow, name="progress", daemon=True)
-    with progress:
+    with progress_bar(items, total) as bar:
         follower.start()
         try:
             yield

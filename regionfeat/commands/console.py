@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.io.progress import LogAboveBars
 
 FAILED, WRONG_CALL, PARTLY_DONE, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 WITHIN_A_COMMAND = object()
@@ -25,7 +26,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.obj is WITHIN_A_COMMAND:  # the demo's steps, whose errors are the demo's
             return super().invoke(ctx)
-        log, handler = logging.getLogger("regionfeat"), logging.StreamHandler()
+        log, handler = logging.getLogger("regionfeat"), LogAboveBars()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False  # A library may have given the root logger a handler.

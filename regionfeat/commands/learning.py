@@ -11,15 +11,15 @@ from regionfeat.commands.options import (
     PATH,
     BeamCommand,
     device_option,
+    given_settings,
     json_option,
-    numbers_option,
+    options_of,
     overwrite_option,
-    partial_option,
 )
 from regionfeat.data.annotations.formats import FORMATS
-from regionfeat.data.dataset.answers import NORMALISERS
 from regionfeat.data.manifests.run_files import score_in_words
-from regionfeat.graphs import defaults as graphs
+from regionfeat.pipelines.prepare.choices import PreparationSettings
+from regionfeat.train.settings import Settings
 
 
 @click.command(cls=BeamCommand)
@@ -28,10 +28,8 @@ from regionfeat.graphs import defaults as graphs
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
 @click.option("--split", metavar="NAME", help="Which split to read, or a file of image names.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
-@click.option("--parser", default=graphs.PARSER, metavar="NAME|none", help="A spaCy model; none only tokenises.")
+@options_of(PreparationSettings)
 @click.option("--vectors", type=PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
-@click.option("--walks", default=graphs.WALKS, help="Hyperedges per graph.")
-@click.option("--walk-length", default=graphs.WALK_LENGTH, help="The most nodes in a hyperedge.")
 @click.option(
     "--scene-graphs",
     multiple=True,
@@ -40,14 +38,6 @@ from regionfeat.graphs import defaults as graphs
     help="GQA's or Visual Genome's, in place of the store's.",
 )
 @click.option("--exclude", multiple=True, type=PATH, metavar="DATASET", help="Leave out this dataset's photos.")
-@click.option("--images", default="", metavar="PREFIX", help="Look only among image ids that start with this.")
-@click.option(
-    "--match",
-    type=click.Choice(list(NORMALISERS)),
-    help="When two answers are one.  [default: exact for a table, and otherwise vqa]",
-)
-@numbers_option
-@partial_option
 @overwrite_option
 @click.pass_context
 def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
@@ -55,7 +45,8 @@ def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], o
 
     ANNOTATIONS are a data set's own files or folder, as published.
     """
-    report = regionfeat.prepare_dataset(store, annotations, out, **options)
+    choices = given_settings(PreparationSettings, options)
+    report = regionfeat.prepare_dataset(store, annotations, out, **options, **choices)
     show_partial(report.partial)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
     excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
@@ -79,11 +70,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 )
 @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run to start or resume.")
 @click.option("--val", type=PATH, metavar="DATASET", help="Chooses the best checkpoint.  [default: held-out images]")
-@click.option("--epochs", type=int, help="[default: the head's recipe]")
-@click.option("--batch-size", type=int, help="[default: the head's recipe, or less on small data]")
-@click.option("--seed", type=int, help="[default: 0]")
-@click.option("--blind", is_flag=True, default=None, help="Hide the image: the floor to judge a score against.")
-@click.option("--regions", type=int, help="Use each image's best so many.  [default: all]")
+@options_of(Settings)
 @click.option(
     "--answers",
     multiple=True,
@@ -98,10 +85,9 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @overwrite_option
 def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
     """Train a head on one or more datasets."""
-    named = {name: options.pop(name) for name in ("epochs", "batch_size", "seed", "blind", "regions")}
-    settings = {**overrides, **{name: value for name, value in named.items() if value is not None}}
+    settings = overrides | given_settings(Settings, options)
     report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
-    score = f", with validation {words}" if (words := score_in_words(report._asdict())) else ""
+    score = f", with validation {words}" if (words := score_in_words(report.val_accuracy, report.val_cider)) else ""
     if report.validated_on_training_photos:
         score += ", on photos that it was trained on"
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")

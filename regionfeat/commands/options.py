@@ -1,23 +1,56 @@
 """Options that several commands take."""
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
-from regionfeat.data.annotations.records import NUMBERINGS
+from regionfeat.data.setting_types import CheckedSettings, setting_types
+from regionfeat.extract.settings import DEVICE_HELP
+
+Command = Callable[..., None]
 
 PATH = click.Path(path_type=Path)
 
-device_option = click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
+device_option = click.option("--device", metavar="D", help=DEVICE_HELP)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is in --out, rather than resume it.")
 partial_option = click.option("--partial", is_flag=True, help="Go on with a store that is not finished.")
-numbers_option = click.option(
-    "--numbers",
-    type=click.Choice(NUMBERINGS),
-    help="Whose numbers the features' ids are.  [default: as the files' names say]",
-)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def options_of(
+    group: type[CheckedSettings], presets: Mapping[str, CheckedSettings] = {}
+) -> Callable[[Command], Command]:
+    """The options that a group of settings declares. Those that the user does not give are None."""
+
+    def decorate(command: Command) -> Command:
+        for field in reversed(dataclasses.fields(group)):
+            if "help" not in field.metadata:
+                continue
+            setting, help = setting_types(group)[field.name], field.metadata["help"]
+            defaults = [f"{name} {getattr(preset, field.name)}" for name, preset in presets.items()]
+            if field.default not in (None, "") and setting.kind is not bool:
+                help += f"  [{', '.join(defaults) or f'default: {field.default}'}]"
+            kind = click.Choice(setting.choices) if setting.choices else setting.kind
+            command = click.option(
+                f"--{field.name.replace('_', '-')}",
+                type=kind,
+                is_flag=setting.kind is bool,
+                default=None,
+                metavar=field.metadata["metavar"],
+                help=help,
+            )(command)
+        return command
+
+    return decorate
+
+
+def given_settings(group: type[CheckedSettings], options: dict[str, Any]) -> dict[str, Any]:
+    """Take a group's options out of a command's, keeping those that the user gave."""
+    values = {name: options.pop(name, None) for name in setting_types(group)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class BeamCommand(click.Command):

@@ -12,15 +12,14 @@ from regionfeat.commands.console import PARTLY_DONE, shortened, show_partial
 from regionfeat.commands.options import (
     PATH,
     BeamCommand,
-    device_option,
-    numbers_option,
+    given_settings,
+    options_of,
     overwrite_option,
     partial_option,
 )
+from regionfeat.data.annotations.records import NUMBERINGS
 from regionfeat.data.store.defaults import SHARD_SIZE
-from regionfeat.extract import settings as extraction
-
-_EXTRACTION = extraction.ExtractionSettings()
+from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS, ExtractionSettings
 
 _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 
@@ -28,14 +27,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 @click.command(cls=BeamCommand)
 @click.argument("images", nargs=-1, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
-@click.option(
-    "--weights",
-    default=_EXTRACTION.weights,
-    metavar="W",
-    help=f"A checkpoint file or folder, {extraction.DETR_WEIGHTS} for the light detector, "
-    f"or with --grid a timm ResNet such as {extraction.IMAGENET_WEIGHTS}.",
-)
-@click.option("--regions", default=_EXTRACTION.regions, metavar="N|MIN-MAX", help="Regions per image.")
+@options_of(ExtractionSettings)
 @click.option(
     "--boxes",
     multiple=True,
@@ -48,27 +40,6 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     metavar="RUN|geometric",
     help="Give all the store's scene graphs this relation run's edges. Stored features are left as they are.",
 )
-@click.option("--grid", type=int, metavar="N", help="Use the cells of an N x N grid as the regions.")
-@click.option(
-    "--size", type=int, help="The short side, in pixels, that the detector sees.  [default: 600, or the weights' own]"
-)
-@click.option(
-    "--engine",
-    default=_EXTRACTION.engine,
-    type=click.Choice(extraction.ENGINES),
-    help="detectron2 is the slow reference.",
-)
-@click.option(
-    "--precision",
-    default=_EXTRACTION.precision,
-    type=click.Choice(extraction.PRECISIONS),
-    help="auto is the fastest arithmetic that agrees with fp32.",
-)
-@click.option("--fast", is_flag=True, help="Faster still, with a few other regions and slightly rougher features.")
-@click.option(
-    "--dtype", default=_EXTRACTION.dtype, type=click.Choice(extraction.FEATURE_DTYPES), help="How features are stored."
-)
-@device_option
 @_shard_size
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
 @click.option("--part", metavar="I/N", help="Take only the Ith of N stable shares of the images; see `merge`.")
@@ -83,7 +54,8 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
     if not images:
         _relate(ctx, out, options)
         return
-    report = regionfeat.extract_images(images, out, **options)
+    settings = given_settings(ExtractionSettings, options)
+    report = regionfeat.extract_images(images, out, **options, **settings)
     failed = [f"{failure.id}: {failure.reason}" for failure in report.failed]
     others = {"already stored": report.already_stored, "failed": len(failed), "not images": report.skipped}
     others["left out, having no boxes"] = report.without_boxes
@@ -109,7 +81,9 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
     help="What to call these features. Stores with one name are interchangeable.  [default: from the files]",
 )
 @click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
-@numbers_option
+@click.option(
+    "--numbers", type=click.Choice(NUMBERINGS), help="Whose numbers the ids are.  [default: as the files' names say]"
+)
 @_shard_size
 @overwrite_option
 @click.pass_context
@@ -167,7 +141,7 @@ def merge(ctx: click.Context, /, stores: tuple[Path, ...], out: Path, **options:
 
 @click.command()
 @click.option("--out", required=True, type=PATH, metavar="WEIGHTS", help="The folder to give to `extract --weights`.")
-@click.option("--weights", default=_EXTRACTION.weights, metavar="W", help=f"Or {extraction.DETR_WEIGHTS}, or a file.")
+@click.option("--weights", default=VISUAL_GENOME_WEIGHTS, metavar="W", help=f"Or {DETR_WEIGHTS}, or a file.")
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
 def download(out: Path, **options: Any) -> None:
     """Gather weights and label names, for machines with no network."""

@@ -13,7 +13,7 @@ import click
 import regionfeat
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.regions import Regions
-from regionfeat.demo import inputs as demo_data
+from regionfeat.demo import inputs
 from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS
 from regionfeat.extract.weights.finding import find_weights
 from regionfeat.graphs.defaults import NO_PARSER, PARSER
@@ -37,7 +37,7 @@ def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str |
 
     _heading("1. Regions and scene graphs of real photos")
     click.echo("The photos are sample images from scikit-image.")
-    demo_data.write_photos(out / "photos")
+    inputs.write_photos(out / "photos")
     published = _has_published_weights()
     store = out / ("photos.store" if published else "photos-detr.store")
     run("extract", out / "photos", "--out", store, *([] if published else ["--weights", DETR_WEIGHTS]))
@@ -47,17 +47,15 @@ def run_demo(out: Path, invoke: Callable[[list[str]], int | None], device: str |
 
     _heading("2. A generated question set")
     click.echo(
-        f"GENERATED DATA: {sum(demo_data.COLLAGES.values())} collages, each of two random crops of those photos, with\n"
+        f"GENERATED DATA: {sum(inputs.COLLAGES.values())} collages, each of two random crops of those photos, with\n"
         "questions from templates in VQA's format. It shows the chain working, and is no benchmark.\n"
         "The light detector extracts them, at a small size, to be quick."
     )
     collages, questions, store = out / "generated-images", out / "generated-questions", out / "generated.store"
-    demo_data.write_question_set(collages, questions)
-    run(
-        "extract", collages, "--out", store, "--weights", DETR_WEIGHTS, "--size", demo_data.TILE_HEIGHT, "--regions", 10
-    )
+    inputs.write_question_set(collages, questions)
+    run("extract", collages, "--out", store, "--weights", DETR_WEIGHTS, "--size", inputs.TILE_HEIGHT, "--regions", 10)
     parsing = _parser_options()
-    for split in demo_data.COLLAGES:
+    for split in inputs.COLLAGES:
         run("prepare", store, questions, "--split", split, "--out", out / f"{split}.dataset", *parsing)
 
     _heading("3. The top-down head, and the same head blind")

@@ -6,11 +6,10 @@ import numpy as np
 
 from regionfeat.data.dataset.words import TOKENISER, caption_tokens
 from regionfeat.pages.caption_cards import caption_card
-from regionfeat.pages.choosing import named_images
 from regionfeat.pages.data_pages import rows_by_image
-from regionfeat.pages.photos import Album
-from regionfeat.pages.sampling import PageSettings
-from regionfeat.train.captioning.prediction import Describer, by_image, describe
+from regionfeat.pages.photos import PhotoFinder
+from regionfeat.pages.sampling import PageSettings, named_images
+from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
 from regionfeat.train.inputs.examples import Examples, Rows, read_examples
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.caption_metrics import score_captions
@@ -20,7 +19,7 @@ from regionfeat.train.scoring.unseen import Questions, trained_on_images, with_u
 MOST_SCORED = 1000
 
 
-def review_captions(run: Run, questions: Questions, album: Album, settings: PageSettings) -> dict[str, Any]:
+def review_captions(run: Run, questions: Questions, photos: PhotoFinder, settings: PageSettings) -> dict[str, Any]:
     dataset, captioning = questions.dataset, run.settings
     image_ids, table = dataset.images(["image"])["image"].to_pylist(), read_examples([dataset], captioning, TOKENISER)
     eligible = np.unique(table["image_row"].to_numpy()[questions.rows]).tolist()
@@ -29,14 +28,14 @@ def review_captions(run: Run, questions: Questions, album: Album, settings: Page
     shown, chosen = named or settings.draw(scored, settings.sample), sorted({*scored, *named})
 
     rows, references = by_image(table.filter(np.isin(table["image_row"].to_numpy(), chosen)))
-    describer = Describer(run.model, Examples([dataset], rows, run.vocabulary, captioning), run.vocabulary.words)
-    captions = describe([describer], captioning.beam, captioning.most_words, run.device, not captioning.blind)
+    captioner = CaptionerInputs(run.model, Examples([dataset], rows, run.vocabulary, captioning), run.vocabulary.words)
+    captions = generate_captions([captioner], captioning.beam, captioning.most_words, run.device, not captioning.blind)
     places = {image: place for place, image in enumerate(chosen)}
-    judged = [places[image] for image in scored]
+    scored_places = [places[image] for image in scored]
     candidates, scores = [caption_tokens(caption.text) for caption in captions], None
 
     def score(some: Rows) -> dict[str, Any]:
-        ours, theirs = [candidates[judged[n]] for n in some], [references[judged[n]] for n in some]
+        ours, theirs = [candidates[scored_places[n]] for n in some], [references[scored_places[n]] for n in some]
         return {"examples": len(some), **score_captions(ours, theirs)}
 
     if dataset.has_answers():
@@ -49,5 +48,5 @@ def review_captions(run: Run, questions: Questions, album: Album, settings: Page
         regions, caption = dataset.store[image_ids[image]], captions[places[image]]
         cider = 100 * float(scorer.scores([candidates[places[image]]], [places[image]])[0]) if scorer else None
         texts = [row["text"] for row in written[regions.id] if row["text"]]
-        cards.append(caption_card(regions.id, caption, regions, album.photo(regions), texts, cider))
+        cards.append(caption_card(regions.id, caption, regions, photos.photo(regions), texts, cider))
     return {"scores": scores, "scored": len(scored), "total": len(eligible), "captions": cards}

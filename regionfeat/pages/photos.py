@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from regionfeat.data.annotations.image_ids import ImageFinder
-from regionfeat.data.annotations.records import Naming
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.manifests.schemas import Naming
 from regionfeat.data.regions import Regions
 from regionfeat.data.store.numbering import numbered_ids
 from regionfeat.data.store.reader import Store
@@ -51,7 +51,7 @@ def data_uri(image: Image.Image, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-class Album:
+class PhotoFinder:
     """A store's photos: where they were extracted from if they are unchanged, and otherwise in `folder`."""
 
     def __init__(self, store: Store, folder: Path | None) -> None:
@@ -79,7 +79,7 @@ class Album:
         return Photo(regions.width, regions.height, None, note)
 
     def _source(self, image_id: str) -> str | None:
-        if self.store.manifest["weights"] is None:  # imported, so the source is a file of features
+        if self.store.manifest.weights is None:  # imported, so the source is a file of features
             return None
         entry = self.store.entry(image_id)
         file = describe_file(image_id, entry.source)

@@ -34,7 +34,7 @@ def require_free(out: Path, overwrite: bool) -> None:
 
 def render(page: Page, out: Path) -> None:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("regionfeat.pages", ""),
+        loader=jinja2.PackageLoader("regionfeat.pages"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -48,7 +48,9 @@ def render(page: Page, out: Path) -> None:
         shortened=shortened,
         shareable=_shareable,
     )
-    style, script = (files("regionfeat.pages").joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    style, script = (
+        files("regionfeat.pages").joinpath("templates", name).read_text("utf-8") for name in ("page.css", "page.js")
+    )
     policy = (
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}; "
         "base-uri 'none'; form-action 'none'"

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.tables import among
-from regionfeat.data.manifests.run_files import best_epoch, has_finished, read_metrics
+from regionfeat.data.manifests.run_files import best_epoch, read_metrics
+from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.pages.caption_review import review_captions
 from regionfeat.pages.cards import AnswerCard, answer_card
-from regionfeat.pages.choosing import named_images
 from regionfeat.pages.data_pages import origin, rows_by_image
 from regionfeat.pages.drawing.curve import draw_curve
-from regionfeat.pages.photos import Album
+from regionfeat.pages.photos import PhotoFinder
 from regionfeat.pages.rendering import Page
-from regionfeat.pages.sampling import PageSettings
+from regionfeat.pages.sampling import PageSettings, named_images
 from regionfeat.train.answering.attention import explain
 from regionfeat.train.engine.devices import training_device
 from regionfeat.train.inputs.examples import Rows
@@ -38,42 +38,42 @@ _log = logging.getLogger(__name__)
 
 def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: str | None) -> Page:
     run, epochs = Run(path, training_device(device)), read_metrics(path)
-    best, schedule = best_epoch(epochs) if epochs else {}, run.manifest["schedule"]
-    sees_graphs = run.settings.uses_graphs and not run.settings.blind
+    best, manifest = best_epoch(epochs) if epochs else Metrics(step=0), run.manifest
+    schedule, sees_graphs = manifest.schedule, run.settings.uses_graphs and not run.settings.blind
     facts = {
-        "Head": run.manifest["head"] + (", blind" if run.settings.blind else ""),
-        "Best epoch": f"{best['epoch']} of {len(epochs)}" if best else None,
-        "Training": None if has_finished(epochs) else "not finished",
-        "Partial": "; ".join(run.manifest.get("partial", [])) or None,
-        "Validated on": "photos that it was trained on" if run.manifest.get("validated_on_training_photos") else None,
-        "Validation accuracy": f"{best['val_accuracy']:.1f}%" if "val_accuracy" in best else None,
-        "Validation CIDEr-D": f"{best['val_cider']:.1f}" if "val_cider" in best else None,
+        "Head": f"{manifest.head}, blind" if run.settings.blind else manifest.head,
+        "Best epoch": f"{best.epoch} of {len(epochs)}" if epochs else None,
+        "Training": None if manifest.complete else "not finished",
+        "Partial": "; ".join(manifest.partial) or None,
+        "Validated on": "photos that it was trained on" if manifest.validated_on_training_photos else None,
+        "Validation accuracy": None if best.val_accuracy is None else f"{best.val_accuracy:.1f}%",
+        "Validation CIDEr-D": None if best.val_cider is None else f"{best.val_cider:.1f}",
         "Answers": f"{run.sizes.answers:,}" if run.sizes.answers else None,
-        "Recipe": f"{schedule['optimizer']} at {schedule['learning_rate']:g}, batches of {schedule['batch_size']}",
-        **origin(run.manifest),
-        "Scene graphs": run.manifest["preparation"]["scene_graphs"] if sees_graphs else None,
+        "Recipe": f"{schedule.optimizer} at {schedule.learning_rate:g}, batches of {schedule.batch_size}",
+        **origin(manifest.fingerprint),
+        "Scene graphs": manifest.preparation.scene_graphs if sees_graphs else None,
     }
     curves = {
-        title: draw_curve({epoch["epoch"]: epoch[name] for epoch in epochs})
+        title: draw_curve({number: getattr(epoch, name) for number, epoch in enumerate(epochs, start=1)})
         for name, title in _CURVES.items()
-        if name in best
+        if getattr(best, name) is not None
     }
-    content: dict[str, Any] = {"curves": curves, "best_epoch": best.get("epoch"), "questions": None}
+    content: dict[str, Any] = {"curves": curves, "best_epoch": best.epoch, "questions": None}
     try:
         questions = questions_for(run, dataset)
         run.require_suitable(questions.dataset)
-        album = Album(questions.dataset.store, settings.photos)
+        photos = PhotoFinder(questions.dataset.store, settings.photos)
     except RegionfeatError as error:
         if dataset or settings.ids:
             raise
         _log.warning("Showing only the curves; --dataset adds scores and examples. The cause: %s", error)
     else:
         content |= {"questions": questions, "dataset_name": questions.dataset.path.resolve().name, "settings": settings}
-        content |= (review_captions if run.settings.task == "captioning" else _review)(run, questions, album, settings)
+        content |= (review_captions if run.settings.task == "captioning" else _review)(run, questions, photos, settings)
     return Page("run", path.resolve().name, facts, content)
 
 
-def _review(run: Run, questions: Questions, album: Album, settings: PageSettings) -> dict[str, Any]:
+def _review(run: Run, questions: Questions, photos: PhotoFinder, settings: PageSettings) -> dict[str, Any]:
     dataset, rows, scores = questions.dataset, questions.rows, None
     table = dataset.examples(["image", "answers", "scored", *_TYPES])
     groups = _by_id(dataset, table, settings) if settings.ids else {}
@@ -86,7 +86,7 @@ def _review(run: Run, questions: Questions, album: Album, settings: PageSettings
         )
         groups = groups or _right_and_wrong(rows[credits > 0].tolist(), rows[credits == 0].tolist(), settings)
     groups = groups or {"Answers": settings.draw(rows.tolist(), settings.sample)}
-    cards = iter(_cards(run, dataset, np.array([row for group in groups.values() for row in group]), album))
+    cards = iter(_cards(run, dataset, np.array([row for group in groups.values() for row in group]), photos))
     return {
         "scores": scores,
         "groups": {title: [next(cards) for _ in group] for title, group in groups.items() if group},
@@ -116,12 +116,14 @@ def _scores(credits: NDArray[np.float64], table: pa.Table) -> dict[str, Any]:
     return {"examples": len(credits), "accuracy": percent(credits), "by_type": by_type}
 
 
-def _cards(run: Run, dataset: Dataset, rows: Rows, album: Album) -> list[AnswerCard]:
+def _cards(run: Run, dataset: Dataset, rows: Rows, photos: PhotoFinder) -> list[AnswerCard]:
     table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows), dataset.format)
     answers = [explanation.answer for explanation in explanations]
     credits = answer_scores(answers, table["answers"], dataset.format, dataset.match).tolist()
     prepared, cards = rows_by_image(dataset.images(), table["image"].to_pylist()), []
     for question, explanation, credit in zip(table.to_pylist(), explanations, credits, strict=True):
         regions, earned = dataset.store[question["image"]], credit if question["answers"] else None
-        cards.append(answer_card(question, prepared[regions.id][0], regions, album.photo(regions), explanation, earned))
+        cards.append(
+            answer_card(question, prepared[regions.id][0], regions, photos.photo(regions), explanation, earned)
+        )
     return cards

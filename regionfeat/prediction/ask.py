@@ -100,17 +100,17 @@ def ask_question(
     trained = Run(run, training_device(device))
     if trained.settings.task != "answering":
         raise RegionfeatError(f"{trained.path} writes captions; use `regionfeat caption`")
-    settings, preparation = trained.settings, trained.manifest["preparation"]
+    settings, preparation = trained.settings, trained.manifest.preparation
     regions = None if settings.blind else extractor_of(trained, weights, device, relations)(image)
-    walking = preparation["walks"], preparation["walk_length"]
+    walking = preparation.walks, preparation.walk_length
     words = tokenise(question, trained.vocabulary.tokeniser)
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
     row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
     examples = Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings)
-    (explanation,) = explain(trained, examples, trained.manifest["answers_spelt_for"])
+    (explanation,) = explain(trained, examples, trained.manifest.answers_spelt_for)
     asked = {"text": question, **text.to_pylist()[0]}
-    return Reply(trained.manifest["head"], Path(image), asked, scene.to_pylist()[0], regions, explanation)
+    return Reply(trained.manifest.head, Path(image), asked, scene.to_pylist()[0], regions, explanation)
 
 
 def _require_words(question: str) -> None:
@@ -121,7 +121,7 @@ def _require_words(question: str) -> None:
 
 
 def _parser_of(run: "Run", given: str | None) -> Parser:
-    recorded = run.manifest["preparation"]["parser"]
+    recorded = str(run.manifest.preparation.parser)
     needs = f"{run.path} needs the spaCy model {recorded}"
     cure = "Install that version, or pass its folder as --parser"
     try:

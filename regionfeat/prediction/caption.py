@@ -48,7 +48,7 @@ def caption_images(
         raise RegionfeatError(f"no images in {', '.join(map(str, as_paths(images)))}")
 
     # Here, so that a mistaken call is refused before torch loads.
-    from regionfeat.train.captioning.prediction import Describer, describe
+    from regionfeat.train.captioning.prediction import CaptionerInputs, generate_captions
     from regionfeat.train.engine.devices import training_device
     from regionfeat.train.inputs.examples import Examples
     from regionfeat.train.run import Run
@@ -69,8 +69,10 @@ def caption_images(
         if isinstance(regions, UnreadableImageError):
             return CaptionedPhoto(path, None, problem=str(regions))
         examples = Examples([OnePhoto(regions, row)], row, trained.vocabulary, settings)
-        describer = Describer(trained.model, examples, trained.vocabulary.words)
-        [caption] = describe([describer], settings.beam, settings.most_words, trained.device, not settings.blind)
+        captioner = CaptionerInputs(trained.model, examples, trained.vocabulary.words)
+        [caption] = generate_captions(
+            [captioner], settings.beam, settings.most_words, trained.device, not settings.blind
+        )
         return CaptionedPhoto(path, caption, regions)
 
     return map(captioned, paths, found)

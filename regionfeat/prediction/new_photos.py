@@ -9,10 +9,10 @@ from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same
 from regionfeat.data.store.graph_origins import GraphOrigin
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
-from regionfeat.pipelines.relating import Edges
+from regionfeat.graphs.relations.source import RelationSource
 
 if TYPE_CHECKING:
-    from regionfeat.extract.image_extractor import Extractor
+    from regionfeat.extract.image_extractor import ImageExtractor
     from regionfeat.train.run import Run
 
 _log = logging.getLogger(__name__)
@@ -23,31 +23,34 @@ def extractor_of(
     weights: str | os.PathLike[str] | None,
     device: str | None,
     relations: str | os.PathLike[str] | None = None,
-) -> "Extractor":
-    from regionfeat.extract.image_extractor import Extractor
+) -> "ImageExtractor":
+    from regionfeat.extract.image_extractor import ImageExtractor
+    from regionfeat.prediction.extractor import scene_graph_maker
 
     for gap in run.gaps():
         _log.warning("Partial: %s", gap)
-    fingerprint, extraction = run.manifest["fingerprint"], run.manifest["extraction"]
-    if extraction["weights"] is None:
+    fingerprint, extraction = run.manifest.fingerprint, run.manifest.extraction
+    if extraction.weights is None:
         raise RegionfeatError(
             f"{run.path} was trained on imported features, so it has no detector for a new photo. "
             "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
         )
-    edges = _edges_of(run, relations) if run.settings.uses_graphs else None
-    if fingerprint["regions"] == GIVEN_BOXES:
+    edges = _edges_of(run, relations) if run.settings.uses_graphs else RelationSource(None)
+    if fingerprint.regions == GIVEN_BOXES:
         raise RegionfeatError(
             f"{run.path} was trained on given boxes, which a new photo lacks. "
             "Extract it with --boxes, then use `regionfeat prepare` and `regionfeat evaluate`"
         )
-    settings = ExtractionSettings(
-        weights or extraction["weights"],
-        DEFAULT_REGIONS if "grid" in fingerprint else fingerprint["regions"],
-        fingerprint["size"],
-        dtype=extraction["dtype"],
-        device=device,
-        grid=fingerprint.get("grid"),
-        fast=fingerprint.get("fast", False),
+    settings = ExtractionSettings().overridden(
+        {
+            "weights": weights or extraction.weights,
+            "regions": DEFAULT_REGIONS if fingerprint.grid else fingerprint.regions,
+            "grid": fingerprint.grid,
+            "size": fingerprint.size,
+            "fast": fingerprint.fast,
+            "dtype": extraction.dtype,
+            "device": device,
+        }
     )
     cure = "Pass the weights that extracted its training images as --weights"
     try:
@@ -59,14 +62,13 @@ def extractor_of(
             f"{run.path} needs {settings.weights}, which cannot be had: {error}. {cure}"
         ) from error
     require_same(fingerprint, recipe.fingerprint(), f"{settings.weights} is not the detector of {run.path}", cure)
-    return Extractor.from_recipe(recipe, extraction["precision"], edges)
+    return ImageExtractor(recipe, scene_graph_maker(recipe, edges), extraction.precision)
 
 
-def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> Edges | None:
-    preparation = run.manifest["preparation"]
-    needed = GraphOrigin(preparation["scene_graphs"], preparation.get("relation_run"))
-    edges = None if relations is None else Edges(relations)
-    given = edges.origin if edges else GraphOrigin("geometric", None)
+def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> RelationSource:
+    preparation = run.manifest.preparation
+    needed = GraphOrigin(str(preparation.scene_graphs), preparation.relation_run)
+    given = (edges := RelationSource(relations)).origin
     if given == needed:
         return edges
     if needed.run:

@@ -12,10 +12,10 @@ import pytest
 
 import regionfeat
 from benchmarks import trivial
-from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract import plan
 from tests.builders import files_in, make_regions, make_store, write_tsv
-from tests.graphs.test_relations import write_vrd
 from tests.pipelines import jobs
+from tests.relation_builders import write_vrd
 
 
 def test_overwriting_spares_the_users_own_files(chain):
@@ -44,7 +44,7 @@ def test_overwriting_spares_the_users_own_files(chain):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_extract_replaces_a_store_only_once_it_has_an_image(chain, monkeypatch, workers):
-    monkeypatch.setattr(extraction, "ExtractJob", jobs.ScriptedJob)
+    monkeypatch.setattr(plan, "ExtractJob", jobs.ScriptedJob)
     chain.store()
     before, images = files_in(Path("store")), jobs.write_images(Path("images"), 9, "bad")
     command = ["extract", images, "--weights", trivial.write_weights(Path("w")), "--workers", workers, "--out", "store"]

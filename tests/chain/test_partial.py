@@ -10,7 +10,7 @@ import pytest
 import regionfeat
 from benchmarks import trivial
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract import plan
 from tests.builders import write_tsv, write_vqa
 from tests.pipelines import jobs
 
@@ -92,7 +92,7 @@ def test_another_import_or_merge_does_not_finish_a_stopped_one(chain, half):
 
 @pytest.fixture
 def extract(chain, monkeypatch):
-    monkeypatch.setattr(extraction, "ExtractJob", trivial.TrivialJob)
+    monkeypatch.setattr(plan, "ExtractJob", trivial.TrivialJob)
     jobs.write_images(Path("a"), 12)
     return "extract", "--weights", trivial.write_weights(Path("weights")), "--workers", 0
 

@@ -8,7 +8,7 @@ import pytest
 
 import regionfeat
 from benchmarks import trivial
-from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract import plan
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_table, write_tsv
 
 PUBLISHED = "trainval_resnet101_faster_rcnn_genome_36.tsv"
@@ -94,7 +94,7 @@ def test_one_file_may_be_written_in_several_ways(chain):
 
 
 def test_a_path_to_a_namesake_that_was_not_extracted_is_left_out(chain, monkeypatch):
-    monkeypatch.setattr(extraction, "ExtractJob", trivial.TrivialJob)
+    monkeypatch.setattr(plan, "ExtractJob", trivial.TrivialJob)
     for folder, content in (("cats", "cat"), ("dogs", "dog"), ("copy", "cat")):
         Path(folder).mkdir()
         Path(folder, "0001.jpg").write_text(content)

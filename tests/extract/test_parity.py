@@ -2,6 +2,7 @@
 
 import base64
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,15 +15,20 @@ from benchmarks import seeded
 from benchmarks.agreement import agreement, cosines
 from benchmarks.plain_detector import PlainDetector
 from regionfeat.data.errors import WeightsUnavailableError
-from regionfeat.extract import streams as lanes
+from regionfeat.extract import streams
+from regionfeat.extract.detectors import faster_rcnn
+from regionfeat.extract.image_extractor import ImageExtractor
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS, ExtractionSettings
 from regionfeat.extract.tuned import convolution, res5
 from regionfeat.extract.tuned import engine as tuned_engine
 from regionfeat.extract.tuned.precision import usable_precisions
 from regionfeat.extract.weights.finding import find_weights
+from regionfeat.graphs.scene import geometric_scene_graph
 
 CPU = torch.device("cpu")
+# Nearly all the time goes to res5, a proposal at a time. The tests against the LXMERT port run all 300.
+FEW_PROPOSALS = 70
 
 
 def assert_exact(measured):
@@ -32,10 +38,22 @@ def assert_exact(measured):
 
 @pytest.fixture(scope="module")
 def plain_regions(seeded_weights, pictures):
-    plain = PlainDetector(seeded_weights / "pytorch_model.bin", seeded.LABELS, "cpu", size=320, regions=10)
+    class Brief(PlainDetector):
+        def propose(self, maps, shape):
+            proposals = super().propose(maps, shape)
+            assert len(proposals) == faster_rcnn.PROPOSALS_AFTER_NMS
+            return proposals[:FEW_PROPOSALS]
+
+    plain = Brief(seeded_weights / "pytorch_model.bin", seeded.LABELS, "cpu", size=320, regions=10)
     return [plain(pictures[0])]
 
 
+@pytest.fixture
+def few_proposals(monkeypatch):
+    monkeypatch.setattr(faster_rcnn, "PROPOSALS_AFTER_NMS", FEW_PROPOSALS)
+
+
+@pytest.mark.usefixtures("few_proposals")
 @pytest.mark.parametrize("engine", ["tuned", "tuned without oneDNN", "detectron2"])
 def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions, engine, monkeypatch):
     if engine == "detectron2":
@@ -48,16 +66,21 @@ def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions
     np.testing.assert_allclose(results[0].scores, plain_regions[0].scores, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("few_proposals")
 @pytest.mark.parametrize("fits", [20, 0])
 def test_running_out_of_memory_retries_in_smaller_pieces(seeded_weights, pictures, plain_regions, monkeypatch, fits):
+    refused = []
+
     def gather(table, windows, original=res5.gather_grids):
         if len(windows) > fits:
+            refused.append(len(windows))
             raise torch.OutOfMemoryError
         return original(table, windows)
 
     monkeypatch.setattr(res5, "gather_grids", gather)
     monkeypatch.setattr(tuned_engine, "Res5", lambda state, dtype, fourier: res5.Res5(state, dtype, False))  # as a GPU
     [(_, outcome)] = regionfeat.Extractor(seeded_weights, size=320, regions=10, precision="fp32").outcomes(pictures[:1])
+    assert refused
     if fits:
         assert_exact(agreement(plain_regions, [outcome]))
     else:
@@ -100,7 +123,7 @@ def test_detectron2_gives_the_lxmert_ports_regions(real_data, standin_weights):
 def test_each_arithmetic_keeps_parity_with_the_lxmert_port(real_data, standin_weights, precision):
     fast = precision not in usable_precisions(CPU)
     recipe = Recipe.from_settings(ExtractionSettings(standin_weights, regions=36, device="cpu", fast=fast))
-    extractor = regionfeat.Extractor.from_recipe(recipe, precision.name)
+    extractor = ImageExtractor(recipe, partial(geometric_scene_graph, confidence=0.2), precision.name)
     measured = standin_agreement(real_data, extractor, slice(4))
     assert measured.regions >= (0.85 if fast else 0.97)
     assert measured.lowest_cosine >= (0.995 if fast else 0.9999)
@@ -108,7 +131,7 @@ def test_each_arithmetic_keeps_parity_with_the_lxmert_port(real_data, standin_we
 
 
 def test_images_in_flight_together_give_what_they_give_alone(seeded_weights, pictures, monkeypatch):
-    monkeypatch.setitem(lanes.IMAGES_AT_ONCE, "cpu", lanes.IMAGES_AT_ONCE["cuda"])
+    monkeypatch.setitem(streams.IMAGES_AT_ONCE, "cpu", streams.IMAGES_AT_ONCE["cuda"])
     before = torch.backends.cudnn.conv.fp32_precision
     extractor = regionfeat.Extractor(seeded_weights, size=64, regions=5, device="cpu")
     paths = [*pictures[:2], "absent.jpg", *pictures[2:]]
@@ -146,8 +169,9 @@ def test_detr_equals_the_transformers_library(detr_weights, pictures):
         assert regions.attributes == [""] * 36
 
 
-def test_the_published_weights_give_the_published_features(real_data):
+def test_the_published_weights_give_the_published_features(real_data, monkeypatch):
     """Caffe decodes boxes a pixel differently, so only regions that pool the same cells can have equal features."""
+    monkeypatch.setattr("regionfeat.extract.weights.transfer._RETRIES", 0)
     try:
         weights = find_weights(os.environ.get("REGIONFEAT_PUBLISHED_WEIGHTS", VISUAL_GENOME_WEIGHTS))
     except WeightsUnavailableError:

@@ -1,5 +1,7 @@
 """Parity on a GPU. `python -m pytest tests/gpu` needs only torch, torchvision and pytest, and no network."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ import regionfeat
 from benchmarks import seeded
 from benchmarks.agreement import agreement
 from benchmarks.plain_detector import PlainDetector
+from regionfeat.extract.image_extractor import ImageExtractor
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.scene import geometric_scene_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -26,9 +30,8 @@ def reference(seeded_weights, photos):
 
 @pytest.mark.parametrize(("precision", "share"), [("fp32", 1.0), ("fp16", 0.97)])
 def test_cuda_is_the_default_and_keeps_parity(seeded_weights, photos, reference, precision, share):
-    extractor = regionfeat.Extractor.from_recipe(
-        Recipe.from_settings(ExtractionSettings(seeded_weights, 36)), precision
-    )
+    recipe = Recipe.from_settings(ExtractionSettings(seeded_weights, 36))
+    extractor = ImageExtractor(recipe, partial(geometric_scene_graph, confidence=0.2), precision)
     assert (extractor.device.type, extractor.precision) == ("cuda", precision)
     measured = agreement(reference, extractor.map(photos))
     assert measured.regions >= share

@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 import regionfeat
@@ -21,7 +22,7 @@ from regionfeat.pages.drawing.scene_graph import WIDTH, draw_scene
 from regionfeat.pages.scene import Scene
 from regionfeat.train.answering.answer import Attention
 from tests.builders import coco_name, colour_questions, make_regions, make_store, write_cocoqa
-from tests.test_package import modules_loaded_by
+from tests.processes import modules_loaded_by
 
 ATTACK = '"><script>alert(1)</script><img src=x>'
 TINY = {"epochs": 2, "width": 16}
@@ -223,7 +224,7 @@ def test_an_imported_store_needs_no_scores_labels_or_graph(tmp_path, visit):
     full = three_things("42")
     store = make_store(tmp_path / "store", [Regions("42", 640, 480, full.features, full.boxes)])
     imported = {"weights": None, "fingerprint": {"source": "old.tsv"}, "labels": {"objects": [], "attributes": []}}
-    STORE.write_manifest(store, STORE.read_manifest(store) | imported)
+    STORE.write_manifest(store, replace(STORE.read_manifest(store), **imported))
     html_of(store, tmp_path)
     page = visit(tmp_path / "page.html")
     assert page.locator(".box:visible").count() == 4

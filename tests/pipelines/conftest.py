@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import trivial
-from regionfeat.pipelines.extract import plan as extraction
+from regionfeat.pipelines.extract import plan
 from tests.pipelines import jobs
 
 
@@ -13,7 +13,7 @@ def images(tmp_path):
 @pytest.fixture
 def scripted(tmp_path, images, monkeypatch):
     """The start of an `extract` command whose detector is `jobs.ScriptedExtractor`."""
-    monkeypatch.setattr(extraction, "ExtractJob", jobs.ScriptedJob)
+    monkeypatch.setattr(plan, "ExtractJob", jobs.ScriptedJob)
     return "extract", images, "--weights", trivial.write_weights(tmp_path / "weights")
 
 

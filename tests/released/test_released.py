@@ -134,3 +134,16 @@ def test_importing_the_same_file_again_keeps_its_runs_and_han_takes_new_symbols(
     Path("q.csv").write_text("image,question,answer\n1,Is it 50% full?,red\n")
     cli("prepare", "imported.store", "q.csv", "--walks", 4, "--out", "today.dataset")
     assert regionfeat.evaluate_run("han.run", "today.dataset")["examples"] == 1
+
+
+def test_training_a_finished_run_again_leaves_it_as_its_release_can_read(expected, cli):
+    before = Path("topdown.run/manifest.json").read_bytes()
+    assert cli(*fixtures.training_command("topdown")).exit_code == 0
+    assert Path("topdown.run/manifest.json").read_bytes() == before
+
+
+def test_a_released_runs_garbled_metrics_are_mended_by_training_again(expected, cli):
+    losses = fixtures.read_losses("topdown.run")
+    Path("topdown.run/metrics.jsonl").write_text("{")
+    assert cli(*fixtures.training_command("topdown")).exit_code == 0
+    assert fixtures.read_losses("topdown.run") == losses

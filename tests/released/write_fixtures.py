@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import skimage.data
 from PIL import Image
 
 import regionfeat
-from regionfeat.demo import inputs as demo_data
 
 OBJECTS, COLOURS = ("cat", "dog", "cup", "lamp"), ("red", "blue", "green")
 NARROW = ["--set", "width=8", "--set", "holdout=0.25"]
@@ -153,12 +153,22 @@ def _write_inputs(folder):
         (folder / name).write_text(text + "\n", encoding="utf-8")
 
 
+def _write_photos(folder):
+    folder.mkdir()
+    for subject, pixels in {
+        "astronaut": skimage.data.astronaut(),
+        "cat": skimage.data.chelsea(),
+        "cup": skimage.data.coffee(),
+        "motorcycle": skimage.data.stereo_motorcycle()[0],
+        "rocket": skimage.data.rocket(),
+    }.items():
+        (photo := Image.fromarray(pixels)).thumbnail((128, 128))
+        photo.save(folder / f"{subject}.jpg")
+
+
 def _write_folders():
     _write_inputs(Path("inputs"))
-    demo_data.write_photos(Path("photos"))
-    for path in Path("photos").iterdir():
-        (photo := Image.open(path)).thumbnail((128, 128))
-        photo.save(path)
+    _write_photos(Path("photos"))
     _run(*EXTRACT, "--precision", "fp32", "--out", "extracted.store")
     _run(*IMPORT, "--shard-size", 10, "--out", "imported.store")
     journal = Path("killed.store/journal")

@@ -1,15 +1,23 @@
 """Runs the commands of `docs/recipes.md`, as they stand, on miniature data sets."""
 
+import dataclasses
 import json
 import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import regionfeat
+from benchmarks import trivial
 from regionfeat.data.io.files import read_json
-from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_vqa
+from regionfeat.extract import recipe
+from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
+from regionfeat.extract.weights.finding import find_weights
+from regionfeat.pipelines.extract import plan
+from regionfeat.pipelines.extract.job import ExtractJob
+from tests.builders import coco_name, write_cocoqa, write_vqa
 
 RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 COLOURS = ("red", "green", "blue")
@@ -42,6 +50,19 @@ def write_visual_genome(folder):
     )
 
 
+class CostlessExtractor(trivial.TrivialExtractor):
+    def outcomes(self, paths):
+        """Each photo gets features of its own, or they would count as copies of one."""
+        for path, regions in super().outcomes(paths):
+            features = np.random.default_rng(list(Path(path).read_bytes())).random(regions.features.shape)
+            yield path, dataclasses.replace(regions, features=features.astype(np.float16))
+
+
+class CostlessJob(ExtractJob):
+    def load_model(self):
+        return CostlessExtractor(width=16)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch, spacy_model):
     monkeypatch.chdir(tmp_path)
@@ -53,30 +74,39 @@ def folder(tmp_path, monkeypatch, spacy_model):
     write_gqa(tmp_path / "gqa")
     write_visual_genome(tmp_path / "visual-genome")
     (tmp_path / "glove.6B.300d.txt").write_text("what 1 0 2\ncolor 0 1 1\ncat 2 2 0\n")
-    for name, ids, seed in (
-        ("coco", map(coco_name, range(34)), 0),
-        ("genome", (f"VG_100K/{n}.jpg" for n in GENOME), 99),
-    ):
-        make_store(tmp_path / f"{name}.store", [make_regions(image_id, seed + n) for n, image_id in enumerate(ids)])
-    (tmp_path / "gqa.store").symlink_to("genome.store")
+    photos = [f"{split}/COCO_{split}_{n:012}.jpg" for split, images in SPLITS.items() for n in images]
+    photos += [f"{name}/{n}.jpg" for n in GENOME for name in ("VG_100K" if n % 2 else "VG_100K_2", "gqa-images")]
+    for photo in map(Path, photos):
+        photo.parent.mkdir(exist_ok=True)
+        photo.write_text(photo.name)
+    weights = find_weights(str(trivial.write_weights(tmp_path / "weights")))
+    monkeypatch.setattr(recipe, "find_weights", {VISUAL_GENOME_WEIGHTS: weights}.__getitem__)
+    monkeypatch.setattr(plan, "ExtractJob", CostlessJob)
     return tmp_path
 
 
 def run_section(cli, heading):
-    """The stores are ready-made, so `extract` is only parsed. Training is made small."""
+    """The detector costs nothing and runs in this process. Training is made small."""
     section = RECIPES.split(f"## {heading}\n")[1].split("\n## ")[0].replace("\\\n", "")
     results = []
     for line in re.findall(r"^    regionfeat (.*)", section, re.MULTILINE):
         words = shlex.split(line)
-        extra = {"extract": ["--help"], "train": ["--epochs", 1, "--set", "width=8"], "evaluate": ["--json"]}
+        extra = {"extract": ["--workers", 0], "train": ["--epochs", 1, "--set", "width=8"], "evaluate": ["--json"]}
         results.append(cli(*words, *extra.get(words[0], [])))
         assert results[-1].exit_code == 0, (line, results[-1].stderr)
     assert results
     return results
 
 
+def stored(name):
+    """How many images a store has, and how many regions were asked of each."""
+    store = regionfeat.open_store(name)
+    return len(store), store.manifest.fingerprint.regions
+
+
 def test_vqa_to_a_test_server_file(cli, folder):
     run_section(cli, "VQA v2")
+    assert (stored("coco.store"), stored("genome.store")) == ((34, "36"), (12, "36"))
     predictions = read_json(folder / "vqa-test.json")
     assert [record["question_id"] for record in predictions] == [100, 101, 102, 103]
     assert sorted(read_json(folder / "vqa-all.run/vocabulary.json")["answers"]) == sorted(COLOURS)
@@ -106,10 +136,12 @@ def test_vqa_to_a_test_server_file(cli, folder):
 
 def test_cocoqa(cli, folder):
     assert list(json.loads(run_section(cli, "COCO-QA")[-1].stdout)["by_answer_type"]) == ["color"]
+    assert stored("coco.store") == (34, "36")
 
 
 def test_gqa(cli, folder):
     scores = [json.loads(result.stdout) for result in run_section(cli, "GQA") if result.stdout.startswith("{")]
+    assert stored("gqa.store") == (12, "36")
     annotated = scores[-1]
     assert (annotated["examples"], annotated["scene_graphs"]) == (3, "annotated")
     assert list(annotated["by_answer_type"]) == ["binary", "open"]
@@ -132,5 +164,6 @@ def test_coco_captions(cli, folder, monkeypatch):
     ]
     (folder / "dataset_coco.json").write_text(json.dumps({"images": images, "dataset": "coco"}))
     assert json.loads(run_section(cli, "COCO captions")[-1].stdout)["beam"] == 5
+    assert stored("coco.store") == (30, "10-100")
     assert [record["image_id"] for record in read_json(folder / "captions-test.json")] == [3, 7, 11]
     assert regionfeat.describe("captions-cider.run")["settings"]["self_critical"]

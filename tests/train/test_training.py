@@ -6,18 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.run_files import read_metrics
-from regionfeat.train.answering.objective import TrainingData
-from regionfeat.train.engine import loop
-from regionfeat.train.engine.schedules import Schedule
+from regionfeat.train.answering.objective import AnsweringObjective
 from regionfeat.train.heads import HEADS
 from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.settings import Settings
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa, write_vqa
+from tests.train.runs import same_weights, stopped_at, watched_steps
 
 QUICK = {"width": 16, "epochs": 3}
 
@@ -45,32 +43,17 @@ def test_attention_is_learned_and_blind_stays_at_chance(cli, colours, tmp_path):
     assert scores["blind"]["accuracy"] < 45
 
 
-def same_weights(first, second):
-    return all(
-        torch.equal(ours[key], theirs[key])
-        for name in ("best.safetensors", "last.safetensors")
-        for ours, theirs in [(load_file(first / name), load_file(second / name))]
-        for key in ours
-    )
-
-
 @pytest.mark.parametrize("steps", [5, 35])
-def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(colours, run, tmp_path, monkeypatch, steps):
-    def rate(self, step, original=Schedule.rate):
-        if step == steps:
-            raise KeyboardInterrupt
-        return original(self, step)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Schedule, "rate", rate)
-        with pytest.raises(KeyboardInterrupt):
-            train(colours, tmp_path / "run")
+def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(colours, run, tmp_path, steps):
+    with stopped_at(steps):
+        train(colours, tmp_path / "run")
     assert not regionfeat.describe(tmp_path / "run")["finished"]
-    train(colours, tmp_path / "run")
+    with watched_steps() as taken:
+        train(colours, tmp_path / "run")
+    assert taken[0] == steps
     assert regionfeat.describe(tmp_path / "run")["finished"]
     assert same_weights(run, tmp_path / "run")
-    assert [epoch["loss"] for epoch in read_metrics(run)] == [epoch["loss"] for epoch in read_metrics(tmp_path / "run")]
+    assert [epoch.loss for epoch in read_metrics(run)] == [epoch.loss for epoch in read_metrics(tmp_path / "run")]
 
 
 def test_another_seed_gives_other_weights_and_leaves_the_callers_generator_alone(colours, run, tmp_path):
@@ -98,7 +81,7 @@ def test_a_run_kept_without_its_last_checkpoint_is_not_trained_over(colours, run
 def test_the_best_checkpoint_is_the_one_evaluated(colours, tmp_path):
     out, val = tmp_path / "run", colours / "test"
     report = regionfeat.train_head(colours / "train", "topdown", out, val=val, settings=QUICK)
-    assert report.val_accuracy == max(epoch["val_accuracy"] for epoch in read_metrics(out))
+    assert report.val_accuracy == max(epoch.val_accuracy for epoch in read_metrics(out))
     assert regionfeat.evaluate_run(out, val)["accuracy"] == report.val_accuracy
 
 
@@ -121,7 +104,7 @@ def test_validation_counts_only_balanced_gqa_questions(tmp_path):
     (tmp_path / "val_all_questions.json").write_text(json.dumps(records))
     regionfeat.prepare_dataset(store, tmp_path / "val_all_questions.json", tmp_path / "dataset", parser="none")
     datasets = [regionfeat.open_dataset(tmp_path / "dataset")]
-    data = TrainingData.read(split_examples(datasets, datasets, Settings(), 2, set()), [], Settings())
+    data = AnsweringObjective.read(split_examples(datasets, datasets, Settings(), 2, set()), [], Settings())
     assert (len(data.training), len(data.validation)) == (4, 3)
 
 
@@ -136,7 +119,7 @@ def test_copies_of_a_photo_are_held_out_together(tmp_path):
     questions = write_cocoqa(tmp_path / "questions", [(n, "what is it", f"photo {n % 10}", 0) for n in range(200)])
     regionfeat.prepare_dataset(tmp_path / "store", questions, tmp_path / "dataset", parser="none")
     split = split_examples([regionfeat.open_dataset(tmp_path / "dataset")], [], Settings(), 2, set())
-    data = TrainingData.read(split, [], Settings())
+    data = AnsweringObjective.read(split, [], Settings())
     assert (len(data.training), len(data.validation), len(data.references.combine_chunks().flatten().unique())) == (
         180,
         20,
@@ -169,7 +152,7 @@ def test_a_diverging_run_stops(colours, tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("widht=8", "This head has: batch_size"), ("width=wide", "whole number"), ("holdout=1", "under 1")],
+    [("widht=8", "Choose from: batch_size"), ("width=wide", "whole number"), ("holdout=1", "under 1")],
 )
 def test_bad_settings_are_a_wrong_call(cli, colours, tmp_path, setting, message):
     result = cli("train", colours / "train", "--head", "topdown", "--out", tmp_path / "run", "--set", setting)
@@ -177,9 +160,9 @@ def test_bad_settings_are_a_wrong_call(cli, colours, tmp_path, setting, message)
 
 
 def test_the_schedule_is_the_recipes_on_large_data_and_adapts_to_small():
-    large, small, tiny = (Schedule.for_data(Settings(), questions) for questions in (443_757, 4000, 100))
-    assert (large.recipe, small.recipe) == (Settings.recipe, Settings.small_data_recipe)
-    assert tiny.steps >= 400
+    large, small, tiny = (Settings().recipe_for(questions) for questions in (443_757, 4000, 100))
+    assert (large, small) == (Settings.recipe, Settings.small_data_recipe)
+    assert tiny.epochs * np.ceil(100 / tiny.batch_size) >= 400
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -188,7 +171,7 @@ def test_every_head_learns_in_mixed_precision_and_runs_blind(colours, tmp_path, 
         regionfeat.train_head(colours / "train", head, tmp_path / name, settings={"width": 16, **settings})
         assert regionfeat.evaluate_run(tmp_path / name, colours / "test")["blind"] == (name == "blind")
     first, second = read_metrics(tmp_path / "seeing")
-    assert second["loss"] < first["loss"]
+    assert second.loss < first.loss
 
 
 def test_han_answers_from_symbols_alone_and_refuses_other_walks(colours, tmp_path, spacy_model):
@@ -215,7 +198,7 @@ def test_options_override_a_config_file(cli, colours, tmp_path):
 def test_tensorboard_reads_the_curves(run):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     logged = events.EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
-    assert [event.value for event in logged] == pytest.approx([epoch["loss"] for epoch in read_metrics(run)])
+    assert [event.value for event in logged] == pytest.approx([epoch.loss for epoch in read_metrics(run)])
 
 
 def test_the_docs_examples_of_a_new_head_and_of_attention_maps_run(colours, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What a run learns from, and what it is judged on meanwhile."""
+"""What a run learns from, and what it is validated on meanwhile."""
 
 import logging
 from collections.abc import Sequence
@@ -8,11 +8,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from msgspec.structs import replace
 
 from regionfeat.data.dataset.answers import finest
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.data.manifests.schemas import Metrics
+from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
@@ -27,20 +29,24 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class TrainingData:
-    score_name = "accuracy"
+class AnsweringObjective:
     images = 0  # Only a captioner needs the count.
 
     vocabulary: Vocabulary
     training: Examples
     validation: Examples | None
     references: pa.ChunkedArray  # the validation questions' answers
-    judge: Dataset  # which they are of
+    validation_set: Dataset  # which they are of
     answers_saw_validation: bool
 
     @classmethod
-    def read(cls, split: Split, answers: Sequence[Path], settings: Settings) -> "TrainingData":
-        sources, judges, table, held_out = split.sources, split.judges, split.training, split.validation
+    def read(cls, split: Split, answers: Sequence[Path], settings: Settings) -> "AnsweringObjective":
+        sources, validation_sets, table, held_out = (
+            split.sources,
+            split.validation_sets,
+            split.training,
+            split.validation,
+        )
         most, match = settings.most_answers, finest(dataset.match for dataset in sources)
         if answers:
             answer_list = given_answers(answers, most, match)
@@ -52,9 +58,14 @@ class TrainingData:
         if not training.credits.best().any():
             raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
         report_cut(table, settings.most_words, "questions")
-        validation = Examples(judges or sources, held_out, vocabulary, settings) if len(held_out) else None
+        validation = Examples(validation_sets or sources, held_out, vocabulary, settings) if len(held_out) else None
         return cls(
-            vocabulary, training, validation, held_out["answers"], (judges or sources)[0], not (judges or answers)
+            vocabulary,
+            training,
+            validation,
+            held_out["answers"],
+            (validation_sets or sources)[0],
+            not (validation_sets or answers),
         )
 
     def summary(self) -> str:
@@ -73,10 +84,13 @@ class TrainingData:
     def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
         return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))
 
-    def validate(self, model: Head, device: torch.device) -> float:
+    def validate(self, model: Head, device: torch.device, metrics: Metrics) -> Metrics:
         assert self.validation is not None
-        predictions = predict([Voter(model, self.validation, self.vocabulary)], device, self.judge.format)
-        return percent(answer_scores(predictions, self.references, self.judge.format, self.judge.match))
+        predictions = predict(
+            [EnsembleMember(model, self.validation, self.vocabulary)], device, self.validation_set.format
+        )
+        scores = answer_scores(predictions, self.references, self.validation_set.format, self.validation_set.match)
+        return replace(metrics, val_accuracy=percent(scores))
 
 
 def _coverage(examples: Examples) -> str:

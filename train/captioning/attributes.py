@@ -5,21 +5,21 @@ by their features' bits, and an image's attributes come only from the other fold
 or new, and needs no list of them.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.layers import mean_region
-from regionfeat.train.heads.base import Sizes
+from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads.layers import unit_scale
 
 Predictor = Literal["regions", "ranking", "neighbours", "labels"]
-# Given a number of passes, batches of training images in shuffled order, each with its captions' words: (I, W).
-Lessons = Callable[[int], Iterable[tuple[Batch, Tensor]]]
 
 FOLDS = 5  # odd, since features that were float16 end in zero bits
 MOST_CANDIDATES = 1000
@@ -29,6 +29,13 @@ _NEIGHBOURS = 30
 _SAME_PHOTO = 0.9999  # the cosine of one photo's mean region, extracted twice
 _PASSES = 8
 _LEARNING_RATE = 2e-3
+
+
+class WordBatches(NamedTuple):
+    """Training images in shuffled order, each with its captions' words: (I, W)."""
+
+    steps: int
+    batches: Iterator[tuple[Batch, Tensor]]
 
 
 def folds_of(batch: Batch) -> Tensor:
@@ -44,8 +51,8 @@ class Attributes(nn.Module):
         super().__init__()
         self.most = most
 
-    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
-        """`candidates` are the words that may be attributes."""
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
+        """`candidates` are the words that may be attributes. `read` gives so many passes over the training images."""
 
     def forward(self, batch: Batch) -> Tensor:
         assert batch.label_words is not None
@@ -73,7 +80,7 @@ class _Scored(Attributes):
         words[:, 0].clamp_(min=UNKNOWN)  # so that attention has something
         return words
 
-    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
         self.candidates[: len(candidates)] = candidates[: len(self.candidates)]
 
     def _counts(self, words: Tensor) -> Tensor:
@@ -96,10 +103,10 @@ class Neighbours(_Scored):
         self.register_buffer("counts", torch.zeros(kept, len(self.candidates), dtype=torch.uint8))
         self.register_buffer("folds", torch.zeros(kept, dtype=torch.long))
 
-    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
-        super().fit(candidates, lessons)
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
+        super().fit(candidates, read)
         start = 0
-        for batch, words in lessons(1):
+        for batch, words in read(1).batches:
             count = min(len(words), len(self.means) - start)
             if not count:
                 break
@@ -128,20 +135,22 @@ class Ranking(_Scored):
         super().__init__(sizes, most)
         self.register_buffer("weights", torch.zeros(FOLDS, sizes.features + 1, len(self.candidates)))
 
-    def fit(self, candidates: Tensor, lessons: Lessons) -> None:
-        super().fit(candidates, lessons)
-        weights = self.weights.clone().requires_grad_()
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
+        super().fit(candidates, read)
+        task = _RankingTask(self, read(_PASSES))
         # The step is scaled so that a score moves alike whatever the features' width.
-        optimizer = torch.optim.Adam([weights], _LEARNING_RATE * (256 / weights.shape[1]) ** 0.5)
-        for batch, words in lessons(_PASSES):
-            present, folds = self._counts(words) > 0, folds_of(batch)
-            optimizer.zero_grad()
-            for fold in range(FOLDS):
-                others = folds != fold
-                scores = self._scores(batch.regions[others], batch.region_mask[others], weights[fold])
-                self._loss(scores, present[others]).backward()
-            optimizer.step()
-        self.weights.copy_(weights.detach())
+        schedule = Schedule(_LEARNING_RATE * (256 / self.weights.shape[1]) ** 0.5, "constant", task.data.steps)
+        Trainer(task, torch.optim.Adam(task.model.parameters()), schedule).fit()
+        self.weights.copy_(task.trained.detach())
+
+    def fold_losses(self, batch: Batch, words: Tensor, weights: Tensor) -> Iterator[Tensor]:
+        """Each fold's layer learns from the other folds' images."""
+        present, folds = self._counts(words) > 0, folds_of(batch)
+        for fold in range(FOLDS):
+            others = folds != fold
+            yield self._loss(
+                self._scores(batch.regions[others], batch.region_mask[others], weights[fold]), present[others]
+            )
 
     def scores(self, batch: Batch) -> Tensor:
         folds = folds_of(batch)
@@ -170,6 +179,18 @@ class RegionWise(Ranking):
 
     def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
         return torch.where(present, -(-(-scores.clamp(min=1e-6)).expm1()).log(), scores).sum()
+
+
+class _RankingTask(Task[tuple[Batch, Tensor]]):
+    def __init__(self, predictor: Ranking, data: WordBatches) -> None:
+        self.predictor, self.data, self.trained = predictor, data, nn.Parameter(predictor.weights.clone())
+        self.model = nn.ParameterList([self.trained])
+
+    def batches(self, epoch: int, skipped: int) -> Iterator[tuple[Batch, Tensor]]:
+        return self.data.batches
+
+    def losses(self, batch: tuple[Batch, Tensor], step: int) -> Iterator[Loss]:
+        return (Loss({"loss": loss}) for loss in self.predictor.fold_losses(*batch, self.trained))
 
 
 def _affine(inputs: Tensor, weights: Tensor) -> Tensor:

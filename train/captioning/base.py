@@ -6,15 +6,18 @@ once, on all of a batch's real words together. Decoding runs the three in turn.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Count, Magnitude, Share
 from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
-from regionfeat.train.heads.base import Sizes, word_embedding
-from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
+from regionfeat.train.heads.base import word_embedding
+from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
 Context = TypeVar("Context")  # what a captioner works out once for each of a batch's I images
 State = tuple[Tensor, ...]
@@ -30,17 +33,17 @@ class CaptionSettings(Settings):
     recipe = Recipe("adam", batch_size=100, epochs=25, learning_rate=5e-4, decay="linear")
     small_data_recipe = Recipe("adam", batch_size=50, epochs=5, learning_rate=2e-3, decay="linear")
 
-    clip: float = bounded(5.0, 0)
-    most_words: int = bounded(20, 1, LONGEST)
-    together: int | None = bounded(5, 1)
-    width: int = bounded(512, 1, WIDEST)
-    dropout: float = bounded(0.5, 0, below=1)
-    feature_dropout: float = bounded(0.2, 0, below=1)
-    fewest_uses: int = bounded(5, 1)  # of a word in the vocabulary
-    beam: int = bounded(3, 1, below=1001)
+    clip: Magnitude = 5.0
+    most_words: WordCount = 20
+    together: Count | None = 5
+    width: Width = 512
+    dropout: Share = 0.5
+    feature_dropout: Share = 0.2
+    fewest_uses: Count = 5  # of a word in the vocabulary
+    beam: Annotated[int, Meta(ge=1, le=1000)] = 3
     self_critical: bool = False
-    samples: int = bounded(5, 2, below=1001)  # of each image, in self-critical training
-    temperature: float = bounded(0.5, 0.01)  # at which they are drawn
+    samples: Annotated[int, Meta(ge=2, le=1000)] = 5  # of each image, in self-critical training
+    temperature: Annotated[float, Meta(ge=0.01, le=1e9)] = 0.5  # at which they are drawn
 
     def recipes(self) -> tuple[Recipe, Recipe]:
         return (_SELF_CRITICAL, _SELF_CRITICAL_SMALL) if self.self_critical else super().recipes()
@@ -76,7 +79,7 @@ class Reading(NamedTuple):
         return -self.padded(losses).sum(dim=1)
 
 
-def speakable(logits: Tensor) -> Tensor:
+def without_special_words(logits: Tensor) -> Tensor:
     """Without the two words that a caption never holds."""
     return logits.float().index_fill(1, torch.tensor([PADDING, UNKNOWN], device=logits.device), -torch.inf)
 
@@ -143,7 +146,7 @@ class Captioner(nn.Module, ABC, Generic[Context]):
     def step(self, context: Context, previous: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State]:
         """The log-probabilities of the next word, (rows, vocabulary), for decoding."""
         output, state, _ = self.recur(context, self.before(context, previous, image_of)[0], state, image_of)
-        return speakable(self.after(context, output, previous, image_of)[0]).log_softmax(dim=1), state
+        return without_special_words(self.after(context, output, previous, image_of)[0]).log_softmax(dim=1), state
 
     def start_from_prior(self, word_counts: Tensor) -> None:
         with torch.no_grad():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import Batch, Seating
+from regionfeat.train.batch import Batch, RowsByImage
 from regionfeat.train.heads.layers import masked_softmax, unit_scale
 
 
@@ -76,7 +76,8 @@ def project_words(embedding: nn.Embedding, words: Tensor, weight: Tensor, bias: 
 
 def scaled_regions(batch: Batch, dropout: float) -> Tensor:
     """Dropout takes the same features from all of an image's regions, and none from a blind head's single number."""
-    kept = functional.dropout(torch.ones_like(batch.regions[:, :1]), dropout * (batch.regions.shape[2] > 1))
+    is_blind = batch.regions.shape[2] == 1
+    kept = functional.dropout(torch.ones_like(batch.regions[:, :1]), 0.0 if is_blind else dropout)
     return unit_scale(batch.regions) * kept
 
 
@@ -100,7 +101,7 @@ class Attendable(NamedTuple):
         return masked_softmax((pairs @ self.score).to(self.regions.dtype), self.mask[image_of])
 
     def weighted_sum(self, weights: Tensor, image_of: Tensor) -> Tensor:
-        return Seating(image_of, len(self.regions)).multiply(weights, self.regions)
+        return RowsByImage(image_of, len(self.regions)).multiply(weights, self.regions)
 
 
 class Attention(nn.Module):

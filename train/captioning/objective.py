@@ -1,24 +1,27 @@
-"""What a captioner learns from, and what it is judged on meanwhile."""
+"""What a captioner learns from, and what it is validated on meanwhile."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.train.answering.objective import report_cut
 from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
-from regionfeat.train.captioning.base import Captioner, CaptionSettings, speakable
-from regionfeat.train.captioning.prediction import Describer, by_image, describe
+from regionfeat.train.captioning.attributes import WordBatches
+from regionfeat.train.captioning.base import Captioner, CaptionSettings, without_special_words
+from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
 from regionfeat.train.captioning.search import sample
 from regionfeat.train.captioning.semantic import SemanticAttention
 from regionfeat.train.inputs.examples import Examples, Rows
@@ -26,8 +29,8 @@ from regionfeat.train.inputs.split import Split
 from regionfeat.train.inputs.vocabulary import END_WORD, Vocabulary
 from regionfeat.train.scoring.cider import CiderD
 
-_LESSON_IMAGES = 32
-_MOST_LESSONS = 10_000
+_ATTRIBUTE_BATCH_SIZE = 32
+_MOST_ATTRIBUTE_STEPS = 10_000
 _FUNCTION_WORDS = (
     "a an the and or but of in on at to for from by with into onto as while is are was be being has have it its 's "
     "his her their him them he she they who that this there some another other each one up down out off"
@@ -35,10 +38,8 @@ _FUNCTION_WORDS = (
 
 
 @dataclass
-class CaptionData:
+class CaptioningObjective:
     """Self-critical training has a row for each image, and otherwise there is one for each caption."""
-
-    score_name = "cider"
 
     sources: Sequence[Dataset]
     settings: CaptionSettings
@@ -50,8 +51,13 @@ class CaptionData:
     references: list[list[list[str]]]  # of the validation images
 
     @classmethod
-    def read(cls, split: Split, settings: CaptionSettings, given: Vocabulary | None) -> "CaptionData":
-        sources, judges, captions, held_out = split.sources, split.judges, split.training, split.validation
+    def read(cls, split: Split, settings: CaptionSettings, given: Vocabulary | None) -> "CaptioningObjective":
+        sources, validation_sets, captions, held_out = (
+            split.sources,
+            split.validation_sets,
+            split.training,
+            split.validation,
+        )
         vocabulary = given or Vocabulary.of_captions(captions, settings.fewest_uses, sources[0].tokeniser)
         if len(vocabulary.words) <= END + 1:
             raise RegionfeatError(f"no word is used {settings.fewest_uses} times in the captions; --set fewest_uses=1")
@@ -62,7 +68,7 @@ class CaptionData:
             # The end counts as a word, or stopping at "with a" would cost nothing.
             reward = CiderD([[[*caption, END_WORD] for caption in image] for image in references])
         images, references = by_image(held_out)
-        validation = Examples(judges or sources, images, vocabulary, settings) if references else None
+        validation = Examples(validation_sets or sources, images, vocabulary, settings) if references else None
         training = Examples(sources, rows, vocabulary, settings)
         return cls(sources, settings, vocabulary, captions, training, reward, validation, references)
 
@@ -71,10 +77,10 @@ class CaptionData:
         return len(self.captions["image_row"].unique())
 
     def summary(self) -> str:
-        judged = f", and is judged on {len(self.references):,} images" if self.references else ""
-        how = "self-critically " * self.settings.self_critical
+        validated = f", and is validated on {len(self.references):,} images" if self.references else ""
+        how = "self-critically " if self.settings.self_critical else ""
         words = len(self.vocabulary.words) - END - 1
-        return f"It learns {words:,} words {how}from {len(self.captions):,} captions{judged}"
+        return f"It learns {words:,} words {how}from {len(self.captions):,} captions{validated}"
 
     def begin(self, model: Captioner[Any], device: torch.device) -> None:
         """Ready a new model."""
@@ -85,7 +91,7 @@ class CaptionData:
             ranked = np.argsort(-counts, kind="stable").tolist()
             barred = _FUNCTION_WORDS.split()
             candidates = [word for word in ranked if word > END and self.vocabulary.words[word] not in barred]
-            model.predictor.fit(torch.tensor(candidates), lambda passes: self._lessons(passes, device))
+            model.predictor.fit(torch.tensor(candidates), partial(self._word_batches, device=device))
 
     def loss(self, model: Captioner[Any], rows: Rows, batch: Batch) -> Tensor:
         if self.reward is None:
@@ -97,33 +103,35 @@ class CaptionData:
             model, context, state, batch.image_of.repeat_interleave(samples), self.settings.most_words, temperature
         )
         torch.clear_autocast_cache()  # Its copies of the weights were made for sampling, and would take no gradient.
-        spoken = [[words[word] for word in row if word != PADDING] for row in captions.words.tolist()]
-        rewards = torch.from_numpy(self.reward.scores(spoken, rows.repeat(samples).tolist())).float().view(-1, samples)
+        decoded = [[words[word] for word in row if word != PADDING] for row in captions.words.tolist()]
+        rewards = torch.from_numpy(self.reward.scores(decoded, rows.repeat(samples).tolist())).float().view(-1, samples)
         advantages = (rewards - rewards.mean(dim=1, keepdim=True)).flatten() * samples / (samples - 1)
         reading = model.read(context, state, captions)
-        log_chances = reading._replace(logits=speakable(reading.logits) / temperature).log_likelihoods()
+        log_chances = reading._replace(logits=without_special_words(reading.logits) / temperature).log_likelihoods()
         gain = (advantages.to(log_chances.device) * log_chances).mean()
         return gain.detach() - gain - rewards.mean().item()  # Its value is minus the mean reward.
 
-    def validate(self, model: Captioner[Any], device: torch.device) -> float:
+    def validate(self, model: Captioner[Any], device: torch.device, metrics: Metrics) -> Metrics:
         assert self.validation is not None
-        describer = Describer(model, self.validation, self.vocabulary.words)
-        captions = describe([describer], self.settings.beam, self.settings.most_words, device)
+        captioner = CaptionerInputs(model, self.validation, self.vocabulary.words)
+        captions = generate_captions([captioner], self.settings.beam, self.settings.most_words, device)
         scores = CiderD(self.references).scores([caption.words for caption in captions], range(len(captions)))
-        return round(100 * float(scores.mean()), 2)
+        return replace(metrics, val_cider=round(100 * float(scores.mean()), 2))
 
     def _numbers(self, sentences: pa.ChunkedArray) -> Any:
         return pc.index_in(pc.list_flatten(sentences), pa.array(self.vocabulary.words)).fill_null(UNKNOWN).to_numpy()
 
-    def _lessons(self, passes: int, device: torch.device) -> Iterator[tuple[Batch, Tensor]]:
+    def _word_batches(self, passes: int, device: torch.device) -> WordBatches:
         rows, references = by_image(self.captions)
         images, random = Examples(self.sources, rows, self.vocabulary, self.settings), np.random.default_rng(0)
         numbers = {word: number for number, word in enumerate(self.vocabulary.words)}
-        batches = itertools.chain.from_iterable(images.shuffled(_LESSON_IMAGES, random) for _ in range(passes))
-        planned = list(itertools.islice(batches, _MOST_LESSONS))
-        with Progress(len(planned), "steps of the attribute predictor") as progress:
-            for done, (chosen, batch) in enumerate(images.load(planned, device)):
+        batches = itertools.chain.from_iterable(images.shuffled(_ATTRIBUTE_BATCH_SIZE, random) for _ in range(passes))
+        planned = list(itertools.islice(batches, _MOST_ATTRIBUTE_STEPS))
+
+        def loaded() -> Iterator[tuple[Batch, Tensor]]:
+            for chosen, batch in images.load(planned, device):
                 said = (itertools.chain.from_iterable(references[row]) for row in sorted(chosen))  # the batch's order
                 words = [torch.tensor([numbers.get(word, PADDING) for word in one], dtype=torch.long) for one in said]
                 yield batch, pad_sequence(words, batch_first=True).to(device)
-                progress.update(done)
+
+        return WordBatches(len(planned), loaded())

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress_bar
 from regionfeat.train.batch import END, UNKNOWN
 from regionfeat.train.captioning.base import Captioner, Captions
 from regionfeat.train.captioning.caption import Caption
-from regionfeat.train.captioning.search import Speaker, beam_search
+from regionfeat.train.captioning.search import Decoder, beam_search
 from regionfeat.train.inputs.examples import Examples
 
 _ROWS_AT_ONCE = 512  # images times beams
 
 
-class Describer(NamedTuple):
+class CaptionerInputs(NamedTuple):
     """A captioner, a row for each image in its own numbers, and its words."""
 
     model: Captioner[Any]
@@ -40,35 +40,37 @@ def by_image(captions: pa.Table) -> tuple[pa.Table, list[list[list[str]]]]:
 
 
 @torch.no_grad()
-def describe(
-    describers: Sequence[Describer], beam: int, most_words: int, device: torch.device, attention: bool = False
+def generate_captions(
+    captioners: Sequence[CaptionerInputs], beam: int, most_words: int, device: torch.device, attention: bool = False
 ) -> list[Caption]:
     """A caption for each row. `attention` is that of a single captioner."""
-    words = list(dict.fromkeys(word for describer in describers for word in describer.words))
+    words = list(dict.fromkeys(word for captioner in captioners for word in captioner.words))
     tables = []
-    for describer in describers:
-        numbers = {word: number for number, word in enumerate(describer.words)}
+    for captioner in captioners:
+        numbers = {word: number for number, word in enumerate(captioner.words)}
         own = torch.tensor([numbers.get(word, UNKNOWN) for word in words], device=device)
-        tables.append(own if len(describers) > 1 else None)
-    models = [describer.model.eval() for describer in describers]
-    batches = describers[0].images.in_order(max(1, _ROWS_AT_ONCE // beam))
+        tables.append(own if len(captioners) > 1 else None)
+    models = [captioner.model.eval() for captioner in captioners]
+    batches = captioners[0].images.in_order(max(1, _ROWS_AT_ONCE // beam))
     found: dict[int, Caption] = {}
-    with Progress(len(describers[0].images), "images") as progress:
-        for loaded in zip(*(describer.images.load(batches, device) for describer in describers), strict=True):
-            speakers = list(map(Speaker, models, (batch for _, batch in loaded), tables))
-            spoken = beam_search(speakers, beam, most_words)
-            captions = [Caption([words[word] for word in row if word > END]) for row in spoken.tolist()]
+    with progress_bar("images", len(captioners[0].images)) as bar:
+        for loaded in zip(*(captioner.images.load(batches, device) for captioner in captioners), strict=True):
+            decoders = list(map(Decoder, models, (batch for _, batch in loaded), tables))
+            decoded = beam_search(decoders, beam, most_words)
+            captions = [Caption([words[word] for word in row if word > END]) for row in decoded.tolist()]
             if attention:
-                captions = _with_attention(speakers[0], spoken, captions, words)
-            found |= zip(loaded[0][0].tolist(), (captions[i] for i in speakers[0].batch.image_of.tolist()), strict=True)
-            progress.update(len(found))
+                captions = _with_attention(decoders[0], decoded, captions, words)
+            found |= zip(loaded[0][0].tolist(), (captions[i] for i in decoders[0].batch.image_of.tolist()), strict=True)
+            bar.update(len(captions))
     return [found[row] for row in range(len(found))]
 
 
-def _with_attention(speaker: Speaker, spoken: torch.Tensor, captions: list[Caption], words: list[str]) -> list[Caption]:
-    model, batch, _ = speaker
+def _with_attention(
+    decoder: Decoder, decoded: torch.Tensor, captions: list[Caption], words: list[str]
+) -> list[Caption]:
+    model, batch, _ = decoder
     context, state = model.encode(batch)
-    reading = model.read(context, state, Captions(spoken, torch.arange(len(spoken), device=spoken.device)))
+    reading = model.read(context, state, Captions(decoded, torch.arange(len(decoded), device=decoded.device)))
     on_regions, explained = model.attends_to == "regions", []
     for image, (caption, weights) in enumerate(
         zip(captions, reading.padded(reading.notes[model.attends_to]), strict=True)

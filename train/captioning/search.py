@@ -10,7 +10,7 @@ from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.base import Captioner, Captions, State
 
 
-class Speaker(NamedTuple):
+class Decoder(NamedTuple):
     """A captioner and its batch. In an ensemble, `own` gives its number for each of the ensemble's words."""
 
     model: Captioner[Any]
@@ -18,19 +18,19 @@ class Speaker(NamedTuple):
     own: Tensor | None = None
 
 
-class _Voices:
+class _Ensemble:
     """Steps several captioners together, and gives the log of their mean probabilities."""
 
-    def __init__(self, speakers: Sequence[Speaker]) -> None:
-        self._speakers = speakers
-        encoded = [speaker.model.encode(speaker.batch) for speaker in speakers]
+    def __init__(self, decoders: Sequence[Decoder]) -> None:
+        self._decoders = decoders
+        encoded = [decoder.model.encode(decoder.batch) for decoder in decoders]
         self._contexts = [context for context, _ in encoded]
         self._states: list[State] = [state for _, state in encoded]
 
     def step(self, parents: Tensor, previous: Tensor, image_of: Tensor) -> Tensor:
         """`parents` are rows of the last step, or at the first step the images."""
         votes = []
-        for number, (model, _, own) in enumerate(self._speakers):
+        for number, (model, _, own) in enumerate(self._decoders):
             state = tuple(part.index_select(0, parents) for part in self._states[number])
             words = previous if own is None else own[previous]
             chances, self._states[number] = model.step(self._contexts[number], words, state, image_of)
@@ -39,14 +39,14 @@ class _Voices:
 
 
 @torch.no_grad()
-def beam_search(speakers: Sequence[Speaker], width: int, most_words: int) -> Tensor:
+def beam_search(decoders: Sequence[Decoder], width: int, most_words: int) -> Tensor:
     """Each image's likeliest caption, (I, T), padded. It has at least one word, and END unless it was cut short.
 
     A caption that ends keeps its place in the beam. Scores only fall, so an image is done once such a caption is its
     best, and only the captions that could still overtake one are stepped.
     """
-    images, device = len(speakers[0].batch.regions), speakers[0].batch.regions.device
-    voices, everyone = _Voices(speakers), torch.arange(images, device=device)[:, None]
+    images, device = len(decoders[0].batch.regions), decoders[0].batch.regions.device
+    ensemble, everyone = _Ensemble(decoders), torch.arange(images, device=device)[:, None]
     scores = torch.full((images, width), -torch.inf, device=device).index_fill(1, everyone[0], 0.0)
     words = torch.full((images, width, 1), END, device=device)
     parents, ended = everyone.expand(-1, width), torch.zeros_like(scores, dtype=torch.bool)
@@ -54,7 +54,7 @@ def beam_search(speakers: Sequence[Speaker], width: int, most_words: int) -> Ten
         live = ~ended & (scores > scores.masked_fill(~ended, -torch.inf).amax(dim=1, keepdim=True))
         if not live.any():
             break
-        chances = voices.step(parents[live], words[..., -1][live], live.nonzero()[:, 0])
+        chances = ensemble.step(parents[live], words[..., -1][live], live.nonzero()[:, 0])
         if not step:
             chances[:, END] = -torch.inf
         best = chances.topk(min(width, chances.shape[1]), dim=1)

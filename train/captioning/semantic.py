@@ -11,19 +11,20 @@ The loss adds g(alpha) + g(beta), where g(a) = (sum_i (sum_t a_ti)^2)^(1/2) + su
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.train.batch import PADDING, Batch, Seating
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Magnitude
+from regionfeat.train.batch import PADDING, Batch, RowsByImage
 from regionfeat.train.captioning.attributes import Predictor, attribute_predictor
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
 from regionfeat.train.captioning.layers import Recurrent, biases, lstm, mean_region, scaled_regions
-from regionfeat.train.heads.base import Sizes
 from regionfeat.train.heads.layers import masked_softmax
-from regionfeat.train.settings import bounded
 
 _UNDER_THE_ROOT = 1e-3  # or its slope at 0 would be infinite
 
@@ -33,8 +34,8 @@ class SemanticSettings(CaptionSettings):
     small_data_recipe = CaptionSettings.small_data_recipe._replace(epochs=8)
 
     attributes: Predictor = "regions"
-    most_attributes: int = bounded(10, 1, below=1001)
-    regulariser: float = bounded(0.01, 0)
+    most_attributes: Annotated[int, Meta(ge=1, le=1000)] = 10
+    regulariser: Magnitude = 0.01
 
     @property
     def uses_labels(self) -> bool:
@@ -98,7 +99,7 @@ class SemanticAttention(Captioner[Context]):
 
 
 def _attend(context: Context, queries: Tensor, keys: Tensor, values: Tensor, image_of: Tensor) -> tuple[Tensor, Tensor]:
-    seating = Seating(image_of, len(keys))
-    scores = seating.multiply(queries, keys.mT).to(context.vectors.dtype)
+    grouped = RowsByImage(image_of, len(keys))
+    scores = grouped.multiply(queries, keys.mT).to(context.vectors.dtype)
     weights = masked_softmax(scores, (context.words != PADDING)[image_of])
-    return weights, seating.multiply(weights, values)
+    return weights, grouped.multiply(weights, values)

@@ -20,6 +20,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Magnitude, Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
 from regionfeat.train.captioning.layers import (
@@ -31,8 +33,7 @@ from regionfeat.train.captioning.layers import (
     mean_region,
     project_words,
 )
-from regionfeat.train.heads.base import Sizes
-from regionfeat.train.settings import WIDEST, bounded
+from regionfeat.train.settings import Width
 
 _BASELINE_STEP = 0.1
 _TINY = 1e-12
@@ -40,12 +41,12 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class ShowAttendTellSettings(CaptionSettings):
-    attention_width: int = bounded(512, 1, WIDEST)
+    attention_width: Width = 512
     attention: Literal["soft", "hard"] = "soft"
-    coverage: float = bounded(1.0, 0)  # lambda
-    reinforce: float = bounded(0.1, 0)  # lambda_r
-    entropy: float = bounded(0.002, 0)  # lambda_e
-    expectation: float = bounded(0.5, 0, below=1)  # the share of images for which the draw is replaced by its mean
+    coverage: Magnitude = 1.0  # lambda
+    reinforce: Magnitude = 0.1  # lambda_r
+    entropy: Magnitude = 0.002  # lambda_e
+    expectation: Share = 0.5  # the share of images for which the draw is replaced by its mean
 
 
 class Context(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, State
 from regionfeat.train.captioning.layers import (
@@ -23,13 +24,12 @@ from regionfeat.train.captioning.layers import (
     mean_region,
     project_words,
 )
-from regionfeat.train.heads.base import Sizes
-from regionfeat.train.settings import WIDEST, bounded
+from regionfeat.train.settings import Width
 
 
 @dataclass(frozen=True)
 class TopDownCaptionSettings(CaptionSettings):
-    attention_width: int = bounded(512, 1, WIDEST)
+    attention_width: Width = 512
 
 
 class Context(NamedTuple):

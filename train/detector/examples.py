@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference, image_stem
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.data.io.files import Paths, as_paths, digest
+from regionfeat.data.io.files import Paths, as_paths
 from regionfeat.data.io.prefetch import look_ahead
-from regionfeat.data.io.progress import Progress
+from regionfeat.data.io.progress import progress
 from regionfeat.extract.detectors.base import resized_shape
 from regionfeat.extract.hardware import share_of_cores
 from regionfeat.extract.images.decoding import decode_image
 from regionfeat.extract.images.given_boxes import require_inside
 from regionfeat.extract.images.sources import find_images
 from regionfeat.train.detector.vocabulary import Vocabulary, cleaned
+from regionfeat.train.engine.holdout import shuffled_by_name
 
 MOST_ATTRIBUTES = 16
 NO_LABEL = -1
@@ -80,20 +81,18 @@ def unusable(photos: list[Photo], size: int) -> dict[str, str]:
             require_inside(photo.annotations.boxes, width, height)
 
     reasons = {}
-    with Progress(len(photos), "images checked") as progress:
-        for done, (photo, outcome) in enumerate(look_ahead(check, photos, share_of_cores(1)), 1):
-            try:
-                outcome.result()
-            except UnreadableImageError as error:
-                reasons[photo.annotations.reference] = str(error)
-                _log.warning("Leaving out %s: %s", photo.path, error)
-            progress.update(done)
+    for photo, outcome in progress(look_ahead(check, photos, share_of_cores(1)), "images checked", len(photos)):
+        try:
+            outcome.result()
+        except UnreadableImageError as error:
+            reasons[photo.annotations.reference] = str(error)
+            _log.warning("Leaving out %s: %s", photo.path, error)
     return reasons
 
 
 def split(photos: list[Photo], share: float, seed: int) -> tuple[list[Photo], list[Photo]]:
     """Those to train on and those held out, by their names and the seed alone."""
-    shuffled = sorted(photos, key=lambda photo: digest([seed, image_stem(photo.annotations.reference)]))
+    shuffled = shuffled_by_name(photos, lambda photo: image_stem(photo.annotations.reference), seed)
     held = min(max(round(share * len(photos)), 1), len(photos) - 1) if share else 0
     return shuffled[held:], shuffled[:held]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from regionfeat.data.regions import Labels
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.extract.detectors.detectron2_network import build_model
 from regionfeat.extract.images.decoding import decode_image
 from regionfeat.extract.tuned.res5 import ALL_GRIDS, Res5
@@ -18,7 +18,7 @@ from regionfeat.train.detector.examples import NO_LABEL, Example
 from regionfeat.train.detector.presets import DetectorSettings
 
 ATTRIBUTE_LOSS_WEIGHT = 0.5
-ATTRIBUTE_HEAD = tuple(f"{vg.PREDICTOR}.{name}." for name in ("cls_embedding", "fc_attr", "attr_score"))
+ATTRIBUTE_HEAD = tuple(f"{faster_rcnn.PREDICTOR}.{name}." for name in ("cls_embedding", "fc_attr", "attr_score"))
 
 _FROZEN = {"early": ("backbone.stem.", "backbone.res2."), "resnet": ("backbone.", "roi_heads.res5.")}
 
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
 def load_sample(example: Example, size: int, flip: bool = False) -> Sample:
     image = torch.from_numpy(decode_image(example.path))
-    pixels = vg.network_input(image, size)
+    pixels = faster_rcnn.network_input(image, size)
     height, width = pixels.shape[2:]
     drawn_width, drawn_height = example.size or (image.shape[1], image.shape[0])
     boxes = Boxes(torch.from_numpy(example.boxes) * torch.tensor([width / drawn_width, height / drawn_height] * 2))
@@ -67,7 +67,7 @@ class TrainableDetector(GeneralizedRCNN):
             backbone=parts.backbone,
             proposal_generator=parts.proposal_generator,
             roi_heads=parts.roi_heads,
-            pixel_mean=vg.BGR_MEANS,
+            pixel_mean=faster_rcnn.BGR_MEANS,
             pixel_std=(1.0, 1.0, 1.0),
         )
         self.settings = settings
@@ -91,7 +91,7 @@ class TrainableDetector(GeneralizedRCNN):
 
     def checkpoint(self) -> dict[str, Tensor]:
         """Every tensor that extraction needs. detectron2 leaves the anchors out."""
-        return {**self.state_dict(), vg.ANCHORS: self.get_buffer(vg.ANCHORS)}
+        return {**self.state_dict(), faster_rcnn.ANCHORS: self.get_buffer(faster_rcnn.ANCHORS)}
 
     def tuned_res5(self) -> Res5:
         """A copy of res5 as it now stands, which is faster and takes no gradient."""

@@ -9,7 +9,7 @@ from torch import Tensor
 MATCHING_IOU = 0.5
 
 
-class Judged(NamedTuple):
+class Matches(NamedTuple):
     """Detections, each (D,)."""
 
     classes: Tensor
@@ -17,7 +17,7 @@ class Judged(NamedTuple):
     correct: Tensor
 
 
-def judge(detections: Instances, truth: Instances, crowds: Instances) -> Judged:
+def match_detections(detections: Instances, truth: Instances, crowds: Instances) -> Matches:
     """One image's. A true box goes to its most confident detection; one inside a crowd of its class is set aside."""
     detections = detections[detections.scores.argsort(descending=True, stable=True)]
     classes, boxes = detections.pred_classes, detections.pred_boxes
@@ -28,10 +28,10 @@ def judge(detections: Instances, truth: Instances, crowds: Instances) -> Judged:
             correct[((nearest == box) & (overlaps >= MATCHING_IOU)).nonzero()[0]] = True
     in_crowd = (pairwise_ioa(crowds.gt_boxes, boxes) >= MATCHING_IOU) & (crowds.gt_classes[:, None] == classes)
     counted = correct | ~in_crowd.any(dim=0)
-    return Judged(classes[counted], detections.scores[counted], correct[counted])
+    return Matches(classes[counted], detections.scores[counted], correct[counted])
 
 
-def average_precisions(images: list[Judged], true_counts: Tensor) -> Tensor:
+def average_precisions(images: list[Matches], true_counts: Tensor) -> Tensor:
     """The area under each class's precision envelope, for the classes that have a true box."""
     classes, scores, correct = (torch.cat(column) for column in zip(*images, strict=True))
     order = scores.argsort(descending=True, stable=True)

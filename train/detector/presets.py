@@ -1,75 +1,44 @@
 """The two presets, and changing them by name. Loads no torch."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from regionfeat.data.errors import SettingError
-from regionfeat.extract.settings import SIZES
+from regionfeat.data.setting_types import CheckedSettings, Count, CountOrZero, Magnitude, Share, option
+from regionfeat.extract.settings import Size
+from regionfeat.train.engine.schedules import Schedule
 
-CHOICES: dict[str, tuple[Any, ...]] = {
-    "depth": (50, 101),
-    "freeze": ("early", "resnet"),
-    "optimizer": ("sgd", "adam"),
-    "precision": ("fp32", "bf16", "auto"),
-}
-_HUGE = 10**9
-# At least the first, and under the second.
-_BOUNDS = {
-    "size": (SIZES.start, SIZES.stop),
-    "steps": (1, _HUGE),
-    "batch_size": (1, 10_001),
-    "learning_rate": (0, _HUGE),
-    "objects": (1, _HUGE),
-    "attributes": (0, _HUGE),
-    "anchors": (2, _HUGE),
-    "proposals": (1, _HUGE),
-    "regions": (2, _HUGE),
-    "scored_proposals": (1, 301),
-    "holdout": (0, 1),
-    "seed": (0, 2**32),
-}
+_SampleSize = Annotated[int, Meta(ge=2, le=10**9)]
 
 
 @dataclass(frozen=True)
-class DetectorSettings:
+class DetectorSettings(CheckedSettings):
     """The defaults are the recipe of Anderson et al. (2018)."""
 
-    depth: int = 101
-    size: int = 600
-    freeze: str = "early"  # the stem and res2; or the whole ResNet, res5 included
-    optimizer: str = "sgd"
-    learning_rate: float = 0.001
-    steps: int = 380_000
-    batch_size: int | None = None  # images a step; None is one for each worker
-    objects: int = 1600  # the most classes in a vocabulary built by frequency
-    attributes: int = 400
-    anchors: int = 64  # sampled in each image, for the RPN's losses
-    proposals: int = 2000  # kept in each image, to sample regions from
-    regions: int = 64  # sampled in each image, for the heads' losses
-    scored_proposals: int = 300  # the best so many of each image are classified for mAP
-    holdout: float = 0.05
-    precision: str = "fp32"
-    seed: int = 0
+    depth: Literal[50, 101] = option(101, "The ResNet's.")
+    size: Size = option(600, "The short side.")
+    freeze: Literal["early", "resnet"] = option("early", "The stem and res2, or all the ResNet.")
+    optimizer: Literal["sgd", "adam"] = option("sgd", "Each has its own schedule.")
+    learning_rate: Magnitude = option(0.001, "At its highest.")
+    steps: Count = option(380_000, "Updates of the weights.")
+    batch_size: Annotated[int, Meta(ge=1, le=10_000)] | None = option(
+        None, "Images a step.  [default: one for each worker]"
+    )
+    objects: Count = option(1600, "The most classes.")
+    attributes: CountOrZero = option(400, "The most attributes.")
+    anchors: _SampleSize = option(64, "Sampled in an image.")
+    proposals: Count = option(2000, "Kept in an image, to sample from.")
+    regions: _SampleSize = option(64, "Sampled in an image.")
+    scored_proposals: Annotated[int, Meta(ge=1, le=300)] = option(300, "Classified in an image, for mAP.")
+    holdout: Share = option(0.05, "The share of images to score on.")
+    precision: Literal["fp32", "bf16", "auto"] = option("fp32", "auto takes bf16 where it is faster.")
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = option(0, "Decides the held-out images too.")
 
-    def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise SettingError(f"{name} must be {' or '.join(map(str, choices))}, not {value!r}")
-        for name, (least, below) in _BOUNDS.items():
-            if (value := getattr(self, name)) is None and name == "batch_size":
-                continue
-            kind = "a number" if name in ("learning_rate", "holdout") else "a whole number"
-            if not isinstance(value, int | float if kind == "a number" else int) or not least <= value < below:
-                raise SettingError(f"{name} must be {kind}, at least {least} and under {below}, not {value!r}")
-
-    def rate_at(self, step: int) -> float:
-        """SGD's falls tenfold at 350 steps in 380, as in the paper. Adam's rises briefly, then falls to nothing."""
-        done = step / self.steps
-        if self.optimizer == "sgd":
-            return self.learning_rate * (1 if done < 350 / 380 else 0.1)
-        return self.learning_rate * min((step + 1) / (0.05 * self.steps), 1 - done)
+    def schedule(self) -> Schedule:
+        return Schedule(self.learning_rate, "step" if self.optimizer == "sgd" else "linear", self.steps)
 
 
 PRESETS = {
@@ -96,7 +65,4 @@ PRESETS = {
 def choose_settings(preset: str, changes: Mapping[str, Any]) -> DetectorSettings:
     if preset not in PRESETS:
         raise SettingError(f"preset must be {' or '.join(PRESETS)}, not {preset!r}")
-    names = [field.name for field in dataclasses.fields(DetectorSettings)]
-    if unknown := [name for name in changes if name not in names]:
-        raise SettingError(f"there is no setting {unknown[0]!r}. A detector has: {', '.join(sorted(names))}")
-    return dataclasses.replace(PRESETS[preset], **changes)
+    return PRESETS[preset].overridden(changes)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
 from regionfeat.train.detector.examples import Example
 from regionfeat.train.detector.network import TrainableDetector, load_sample
 
@@ -26,7 +26,7 @@ def standardised_inputs(model: TrainableDetector, examples: list[Example]) -> It
         if model.settings.freeze == "resnet":
             cells, features = _activations(model, examples[:_IMAGES])
             predictor, (mean, scale) = model.roi_heads.box_predictor, _moments(features)
-            embedding = (0, vg.CLASS_EMBEDDING_WIDTH)
+            embedding = (0, faster_rcnn.CLASS_EMBEDDING_WIDTH)
             for layer, *moments in (
                 (model.proposal_generator.rpn_head.conv, *_moments(cells)),
                 (predictor.cls_score, mean, scale),

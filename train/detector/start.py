@@ -8,11 +8,12 @@ from torch import Tensor
 
 from regionfeat.data.errors import RegionfeatError, SettingError, WeightsUnavailableError
 from regionfeat.data.regions import Labels
-from regionfeat.extract.detectors import faster_rcnn as vg
+from regionfeat.extract.detectors import faster_rcnn
+from regionfeat.extract.detectors.families import VISUAL_GENOME
 from regionfeat.extract.detectors.resnet import IMAGENET_DEVIATIONS, IMAGENET_MEANS, BlockLayers, Layer
 from regionfeat.extract.weights.architecture import PUBLISHED, Architecture
 from regionfeat.extract.weights.checkpoints import biased, load_checkpoint
-from regionfeat.extract.weights.finding import VISUAL_GENOME, find_weights
+from regionfeat.extract.weights.finding import find_weights
 from regionfeat.train.detector.network import TrainableDetector
 from regionfeat.train.detector.presets import DetectorSettings
 
@@ -39,10 +40,10 @@ class Start:
         return model
 
     def _from_imagenet(self) -> dict[str, Tensor]:
-        ours = vg.resnet_layout(self.architecture)
+        ours = faster_rcnn.resnet_layout(self.architecture)
         theirs = ours._replace(stem=Layer("conv1", "bn1"), block=_torchvision_block).shapes()
         try:
-            source = load_checkpoint(self.file, theirs | biased("fc", 1000, vg.FEATURE_WIDTH), _CPU)
+            source = load_checkpoint(self.file, theirs | biased("fc", 1000, faster_rcnn.FEATURE_WIDTH), _CPU)
         except RegionfeatError as error:
             raise RegionfeatError(
                 f"{self.file} is not an ImageNet ResNet-{self.architecture.depth} as timm and torchvision save one; "
@@ -51,14 +52,14 @@ class Start:
         state = {name: source[other] for name, other in zip(ours.shapes(), theirs, strict=True)}
         # The stem takes over the change of input: BGR from 0 to 255, less Caffe's means.
         stem = (source["conv1.weight"] / (255 * torch.tensor(IMAGENET_DEVIATIONS).view(3, 1, 1))).flip(1)
-        offsets = torch.tensor(vg.BGR_MEANS) - 255 * torch.tensor(IMAGENET_MEANS).flip(0)
+        offsets = torch.tensor(faster_rcnn.BGR_MEANS) - 255 * torch.tensor(IMAGENET_MEANS).flip(0)
         state[f"{ours.stem.convolution}.weight"] = stem
         state[f"{ours.stem.norm}.running_mean"] -= stem.sum(dim=(2, 3)) @ offsets
-        return state | {vg.ANCHORS: _anchors(self.architecture.size)}
+        return state | {faster_rcnn.ANCHORS: _anchors(self.architecture.size)}
 
-    def _from_detector(self, old: Labels, new: Labels, fresh: vg.State) -> dict[str, Tensor]:
+    def _from_detector(self, old: Labels, new: Labels, fresh: faster_rcnn.State) -> dict[str, Tensor]:
         """A class that the detector knows by name keeps its rows, as do the background and "no attribute"."""
-        state = load_checkpoint(self.file, vg.checkpoint_shapes(old, self.architecture), _CPU)
+        state = load_checkpoint(self.file, faster_rcnn.checkpoint_shapes(old, self.architecture), _CPU)
         objects = (*old.objects, None), (*new.objects, None)
         rows = {
             "cls_score": objects,
@@ -112,4 +113,4 @@ def _anchors(size: int) -> Tensor:
         [[width * scale, height * scale] for width, height in _ANCHOR_SHAPES for scale in _ANCHOR_SCALES]
     )
     halves = sides * max(size / _ANCHORS_SIZE, 0.5) / 2
-    return vg.STRIDE / 2 + torch.cat([-halves, halves], dim=1)
+    return faster_rcnn.STRIDE / 2 + torch.cat([-halves, halves], dim=1)

@@ -5,10 +5,12 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from msgspec.structs import replace
 from safetensors.torch import save
 
 from regionfeat.data.annotations.boxes import read_annotated_images
@@ -24,22 +26,25 @@ from regionfeat.data.io.files import (
     remove,
     write_json,
 )
-from regionfeat.data.manifests.folders import DETECTOR, REPORT, TRAINED_WEIGHTS, kind_name
-from regionfeat.data.manifests.run_files import LAST
-from regionfeat.extract.hardware import choose_device
+from regionfeat.data.manifests.fingerprint import require_resumable
+from regionfeat.data.manifests.folders import DETECTOR, kind_name
+from regionfeat.data.manifests.run_files import LAST, REPORT, TRAINED_WEIGHTS
+from regionfeat.data.manifests.schemas import DetectorManifest, DetectorSources
+from regionfeat.extract.hardware import choose_device, usable_gpus
 from regionfeat.extract.tuned.convolution import cpu_has_bfloat16
 from regionfeat.extract.tuned.precision import fastest_precision
 from regionfeat.train.detector.examples import Example, encode, find_photos, split, unusable
 from regionfeat.train.detector.exclusion import without_listed
 from regionfeat.train.detector.presets import choose_settings
 from regionfeat.train.detector.vocabulary import commonest_words, read_vocabulary
+from regionfeat.train.engine.checkpoints import load_weights
 
 try:
     from regionfeat.train.detector.evaluation import evaluate
     from regionfeat.train.detector.network import TrainableDetector
     from regionfeat.train.detector.standardising import standardised_inputs
     from regionfeat.train.detector.start import find_start
-    from regionfeat.train.detector.task import Job, restore, run_steps
+    from regionfeat.train.detector.task import Job, run_as_worker, run_steps
     from regionfeat.train.engine.workers import run_in_workers
 except ImportError as error:
     _IMPORT_ERROR: ImportError | None = error  # reported on use, so that the name can be imported and read about
@@ -92,7 +97,7 @@ def train_detector(
         raise SettingError(f"training would start from the weights in {out} and replace them; choose another --out")
     if (settings or {}).get("depth", start.architecture.depth) != start.architecture.depth:
         raise SettingError(f"{init} is a ResNet-{start.architecture.depth}; leave out --depth")
-    chosen = dataclasses.replace(chosen, depth=start.architecture.depth)
+    chosen = chosen.overridden({"depth": start.architecture.depth})
 
     kept = annotated = read_annotated_images(as_paths(annotations))
     for listing in as_paths(exclude):
@@ -102,12 +107,12 @@ def train_detector(
     photos = find_photos(images, kept)
     counts = {"excluded": len(annotated) - len(kept), "without_image": len(kept) - len(photos)}
 
-    with DETECTOR.claim(out) as manifest, torch.random.fork_rng(range(torch.cuda.device_count())):
-        final, earlier = out, None if overwrite else manifest
+    with DETECTOR.claim(out) as existing, torch.random.fork_rng(range(torch.cuda.device_count())):
+        final, earlier = out, None if overwrite else existing
         if (out / TRAINED_WEIGHTS).exists() and (overwrite or kind_name(out / _NEXT)):
             out = out / _NEXT
             earlier = None if overwrite else DETECTOR.read_manifest(out)
-        failed = earlier["failed"] if earlier else unusable(photos, chosen.size)
+        failed = earlier.failed if earlier else unusable(photos, chosen.size)
         parts = split(
             [photo for photo in photos if photo.annotations.reference not in failed], chosen.holdout, chosen.seed
         )
@@ -128,20 +133,18 @@ def train_detector(
             )
 
         # What is left to the machine is settled once, so that a job can resume on another.
-        batch_size = chosen.batch_size or (earlier["recipe"]["batch_size"] if earlier else workers)
-        precision = chosen.precision
+        before = chosen.restored(earlier.recipe) if earlier else None
+        batch_size, precision = chosen.batch_size or (before and before.batch_size) or workers, chosen.precision
         if precision == "auto":
-            precision = earlier["recipe"]["precision"] if earlier else _faster_precision(where)
+            precision = before.precision if before else _faster_precision(where)
         chosen = dataclasses.replace(chosen, batch_size=batch_size, precision=precision)
-        recipe = dataclasses.asdict(chosen)
-        sources = {
-            "starting weights": file_digest(start.file),
-            "labels": digest([vocabulary.object_ids, vocabulary.attribute_ids]),
-            "images or annotations": _digest(training + held_out),
-        }
+        labels_digest = digest([vocabulary.object_ids, vocabulary.attribute_ids])
+        sources = DetectorSources(file_digest(start.file), labels_digest, _digest(training + held_out))
+        manifest = DetectorManifest(complete=False, recipe=dataclasses.asdict(chosen), sources=sources, failed=failed)
         if earlier:
-            _refuse_changes(out, earlier, recipe, sources)
-            if (out / REPORT).exists() and (out / TRAINED_WEIGHTS).exists():
+            require_resumable(out, earlier.recipe, manifest.recipe)
+            require_resumable(out, earlier.sources, sources)
+            if earlier.complete and (out / TRAINED_WEIGHTS).exists() and (out / REPORT).exists():
                 if out != final:
                     DETECTOR.replace(final, out)
                 _log.info("%s is already trained", final)
@@ -158,7 +161,7 @@ def train_detector(
         if not earlier:
             out.mkdir(exist_ok=True)
             DETECTOR.clear(out)
-            DETECTOR.write_manifest(out, {"recipe": recipe, "sources": sources, "failed": failed})
+        DETECTOR.write_manifest(out, manifest)
         counts |= {"objects": len(job.labels.objects), "attributes": len(job.labels.attributes)}
         _log.info(
             "Training %s classes and %s attributes on %s images", counts["objects"], counts["attributes"], len(training)
@@ -179,6 +182,7 @@ def train_detector(
             **evaluate(model, scored, training),
         }
         write_json(out / REPORT, report)
+        DETECTOR.write_manifest(out, replace(manifest, complete=True))
         remove(out / LAST)
         if out != final:
             DETECTOR.replace(final, out)
@@ -191,14 +195,14 @@ def _train(job: "Job", model: "TrainableDetector", device: torch.device, workers
             if workers == 1:
                 run_steps(job, model)
             else:
-                run_in_workers(job, device.type, workers)
-                restore(job.out, model)
+                run_in_workers(partial(run_as_worker, job, device.type), device.type, workers)
+                load_weights(job.out / LAST, model.trained_parameters())
     except torch.OutOfMemoryError as error:
         raise RegionfeatError(f"{device} ran out of memory; free some, or lower --size or --regions") from error
 
 
 def _hardware(requested: str | None, workers: int | None) -> tuple[torch.device, int]:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = usable_gpus()
     device = choose_device(requested, gpus)
     if workers is None:
         workers = gpus if device == "cuda" else 1
@@ -209,7 +213,7 @@ def _hardware(requested: str | None, workers: int | None) -> tuple[torch.device,
     return torch.device(device), workers
 
 
-def _faster_precision(device: torch.device) -> str:
+def _faster_precision(device: torch.device) -> Literal["fp32", "bf16"]:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if fastest_precision(device).dtype == torch.bfloat16 else "fp32"
@@ -223,13 +227,3 @@ def _digest(examples: list[Example]) -> str:
         for array in (example.boxes, example.classes, example.attributes, example.crowd):
             total.update(array.tobytes())
     return total.hexdigest()
-
-
-def _refuse_changes(out: Path, earlier: dict[str, Any], recipe: dict[str, Any], sources: dict[str, str]) -> None:
-    before = earlier["recipe"]
-    changes = [f"{name} {before.get(name)}, not {value}" for name, value in recipe.items() if before.get(name) != value]
-    changes = changes or [f"other {name}" for name, value in sources.items() if earlier["sources"][name] != value]
-    if changes:
-        raise RegionfeatError(
-            f"{out} was started with {'; '.join(changes)}. Run it as before, choose another --out, or pass --overwrite"
-        )

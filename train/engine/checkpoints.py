@@ -1,49 +1,81 @@
 """Weights and optimiser state as safetensors files, which hold no code and are written whole."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor, nn
+from torch import Tensor
 
 from regionfeat.data.errors import DamagedError
 from regionfeat.data.io.checksums import BLANK_CHECKSUM, write_with_checksum
-from regionfeat.data.manifests.folders import RUN
-from regionfeat.data.manifests.run_files import read_checkpoint, safetensors_header
+from regionfeat.data.manifests.migrations import upgrade_checkpoint
+from regionfeat.data.manifests.run_files import TRAIN_AGAIN, read_checkpoint, read_metrics, safetensors_header
+from regionfeat.data.manifests.schemas import Metrics
 
-_OPTIMIZER = "optimizer/"
+_OPTIMIZER, _RANDOM_STATE = "optimizer/", "random state"
 
 
-def save_checkpoint(
-    path: Path, model: nn.Module, notes: dict[str, Any], optimizer: torch.optim.Optimizer | None = None
-) -> None:
-    tensors = dict(model.state_dict())
-    if optimizer:
-        for number, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
+class Position(msgspec.Struct):
+    """How far training has got."""
+
+    step: int = 0
+    sums: dict[str, float] = {}  # of each weighted loss, since the last line of `history`
+    history: list[Metrics] = []
+
+
+def save_weights(path: Path, weights: Mapping[str, Tensor], notes: object) -> None:
     # Copies, because cuDNN keeps a recurrent layer's weights as views of one buffer, which safetensors refuses.
-    tensors = {name: tensor.to("cpu", copy=tensor.is_cuda).contiguous() for name, tensor in tensors.items()}
-    write_with_checksum(path, save(tensors, {"notes": json.dumps(notes), "checksum": BLANK_CHECKSUM}))
+    tensors = {name: tensor.to("cpu", copy=tensor.is_cuda).contiguous() for name, tensor in weights.items()}
+    write_with_checksum(
+        path, save(tensors, {"notes": json.dumps(msgspec.to_builtins(notes)), "checksum": BLANK_CHECKSUM})
+    )
 
 
-def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> dict[str, Any]:
-    """Fill the model and optimiser, and return the notes saved with them."""
-    weights: dict[str, Tensor] = {}
+def load_weights(path: Path, weights: Mapping[str, Tensor], checksum_required: bool = False) -> None:
+    """Fill `weights`, which are a model's own tensors."""
+    _fill(weights, _read(path, checksum_required)[0], path)
+
+
+def save_training_state(
+    path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer, position: Position
+) -> None:
+    tensors = {**weights, _RANDOM_STATE: torch.get_rng_state()}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
+    save_weights(path, tensors, position)
+
+
+def load_training_state(path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer) -> Position:
+    tensors, fields = upgrade_checkpoint(*_read(path, checksum_required=False), list(weights))
+    _fill(weights, tensors, path)
     state: dict[int, dict[str, Tensor]] = {}
-    content = read_checkpoint(path, RUN.read_manifest(path.parent))
+    for key, tensor in tensors.items():
+        if key.startswith(_OPTIMIZER):
+            _, number, name = key.split("/")
+            state.setdefault(int(number), {})[name] = tensor
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+    if _RANDOM_STATE in tensors:
+        torch.set_rng_state(tensors[_RANDOM_STATE])
+    position = msgspec.convert(fields, Position)
+    if "history" not in fields:
+        position.history = [line for line in read_metrics(path.parent) if line.step <= position.step]
+    return position
+
+
+def _read(path: Path, checksum_required: bool) -> tuple[dict[str, Tensor], dict[str, str]]:
+    content = read_checkpoint(path, checksum_required)
     try:
-        for key, tensor in load(content).items():
-            if key.startswith(_OPTIMIZER):
-                _, number, name = key.split("/")
-                state.setdefault(int(number), {})[name] = tensor
-            else:
-                weights[key] = tensor
-        model.load_state_dict(weights)
-    except (SafetensorError, RuntimeError) as error:
-        raise DamagedError(path, f"is damaged ({str(error).splitlines()[0]})", "restore it, or train again") from error
-    if optimizer:
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    return json.loads(safetensors_header(content)[0]["__metadata__"]["notes"])
+        return load(content), safetensors_header(content)[0].get("__metadata__", {})
+    except SafetensorError as error:
+        raise DamagedError(path, f"is damaged ({error})", TRAIN_AGAIN) from error
+
+
+def _fill(weights: Mapping[str, Tensor], tensors: Mapping[str, Tensor], path: Path) -> None:
+    for name, weight in weights.items():
+        if name not in tensors or tensors[name].shape != weight.shape:
+            raise DamagedError(path, f"does not fit its network, at {name}", TRAIN_AGAIN)
+        weight.detach().copy_(tensors[name])

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import torch
 
-from regionfeat.extract.hardware import choose_device
+from regionfeat.extract.hardware import choose_device, usable_gpus
 
 
 def training_device(requested: str | None) -> torch.device:
-    return torch.device(choose_device(requested, torch.cuda.device_count() if torch.cuda.is_available() else 0))
+    return torch.device(choose_device(requested, usable_gpus()))
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

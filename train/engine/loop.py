@@ -1,161 +1,156 @@
-"""The one training loop.
+"""The one training loop. A task supplies the model, the batches, the loss and the validation.
 
-Every random draw is seeded by the run's seed and the epoch or step. So a checkpoint needs no generator's state, and
-a resumed run ends with the same weights as an unbroken one.
+A resumed job ends with the same weights as an unbroken one.
 """
 
 import logging
+import math
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
 import torch
+from msgspec.structs import replace
+from torch import Tensor, nn
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.progress import Progress
-from regionfeat.data.manifests.run_files import (
-    BEST,
-    LAST,
-    best_epoch,
-    has_finished,
-    score_in_words,
-    validation_score,
-    write_metrics,
-)
-from regionfeat.train.batch import Batch
-from regionfeat.train.curves import write_curves
-from regionfeat.train.engine.checkpoints import load_checkpoint, save_checkpoint
-from regionfeat.train.engine.devices import autocast
+from regionfeat.data.io.progress import progress
+from regionfeat.data.manifests.run_files import LAST, has_finished, write_metrics
+from regionfeat.data.manifests.schemas import Metrics
+from regionfeat.train.engine.checkpoints import Position, load_training_state, save_training_state
 from regionfeat.train.engine.schedules import Schedule
-from regionfeat.train.inputs.examples import Examples, Rows
-from regionfeat.train.settings import Settings
+
+Batch = TypeVar("Batch")
 
 CHECKPOINT_SECONDS = 60.0
-
-_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adam": partial(torch.optim.Adam, fused=True),
-    "adamax": torch.optim.Adamax,
-    "rmsprop": torch.optim.RMSprop,
-}
 
 _log = logging.getLogger(__name__)
 
 
-class Task(Protocol):
-    """The data, and what is asked of the model."""
-
-    score_name: str
-    training: Examples
-    validation: Examples | None
-
-    def loss(self, model: Any, rows: Rows, batch: Batch) -> torch.Tensor: ...
-
-    def validate(self, model: Any, device: torch.device) -> float: ...
+class Loss(NamedTuple):
+    terms: dict[str, Tensor]  # whose sum is minimised. Each is logged under its name in `Metrics`.
+    weight: float = 1.0  # in the logged means
 
 
-@dataclass
-class Position:
-    """How far a run has got. Saved with the last checkpoint."""
+class Task(ABC, Generic[Batch]):
+    model: nn.Module
+    clip: float | None = None  # the gradient's largest norm
+    checkpoints_mid_epoch = True  # which needs an epoch's batches to depend on no earlier draw
+    logs_each_checkpoint = False
+    loss_digits = 5
+    divergence_cure = "Try a lower learning rate"
 
-    step: int = 0
-    loss_sum: float = 0.0  # within the epoch
-    epochs: list[dict[str, Any]] = field(default_factory=list)
+    @abstractmethod
+    def batches(self, epoch: int, skipped: int) -> Iterator[Batch]:
+        """One for each step of the epoch, after the first `skipped`. Epochs count from 0."""
+
+    @abstractmethod
+    def losses(self, batch: Batch, step: int) -> Iterator[Loss]:
+        """One for each piece of the batch. Its gradient is accumulated before the next is asked for."""
+
+    def total_weight(self, steps: int) -> float:
+        """That of the losses since the last line of metrics."""
+        return steps
+
+    def weights(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold."""
+        return self.model.state_dict()
+
+    def validate(self, metrics: Metrics) -> Metrics:
+        """Add the epoch's score, if the task has one."""
+        return metrics
+
+    def has_stalled(self, history: list[Metrics]) -> bool:
+        return False
+
+    def end_epoch(self, history: list[Metrics]) -> None:
+        """Comes before the epoch's checkpoint is written."""
 
 
-@dataclass
-class Trainer:
-    """Trains `model`, which is on `device`, keeping its checkpoints and metrics in `run`."""
+class Trainer(Generic[Batch]):
+    """Keeps its checkpoint and its metrics in `folder`, if it has one."""
 
-    run: Path
-    model: torch.nn.Module
-    settings: Settings
-    schedule: Schedule
-    task: Task
-    device: torch.device
-    replace_old_run: Callable[[], None] | None = None  # called once there is an epoch to put in its place
+    def __init__(
+        self, task: Task[Batch], optimizer: torch.optim.Optimizer, schedule: Schedule, folder: Path | None = None
+    ) -> None:
+        self.task, self.optimizer, self.schedule, self.folder = task, optimizer, schedule, folder
+        self.position, self.shows_progress = Position(), True
 
-    def __post_init__(self) -> None:
-        self.optimizer = _OPTIMIZERS[self.schedule.recipe.optimizer](self.model.parameters())
-        self.position = Position()
-        if (self.run / LAST).exists() and not self.replace_old_run:
-            self.position = Position(**load_checkpoint(self.run / LAST, self.model, self.optimizer))
-            _log.info("Resuming after step %s of %s", f"{self.position.step:,}", f"{self.schedule.steps:,}")
+    def resume(self, folder: Path) -> None:
+        """From the folder's checkpoint, if it has one."""
+        if (folder / LAST).exists():
+            self.position = load_training_state(folder / LAST, self.task.weights(), self.optimizer)
+            if self.folder:
+                _log.info("Resuming after step %s of %s", f"{self.position.step:,}", f"{self.schedule.steps:,}")
+                write_metrics(self.folder, self.position.history)  # which mends a damaged file
 
-    def fit(self) -> list[dict[str, Any]]:
-        """Train to the end of the schedule, or until the score stops rising. Returns each epoch's metrics."""
-        epochs = self.position.epochs
-        if epochs:
-            write_metrics(self.run, epochs)  # which mends a damaged file
-        while not has_finished(epochs):
-            started = time.monotonic()
-            self._train_epoch(len(epochs))
-            metrics: dict[str, Any] = {"epoch": len(epochs) + 1, "step": self.position.step}
-            metrics["loss"] = round(self.position.loss_sum / len(self.task.training), 5)
-            if self.task.validation:
-                metrics[f"val_{self.task.score_name}"] = self.task.validate(self.model, self.device)
-            epochs.append({**metrics, "seconds": round(time.monotonic() - started, 2)})
-            self.position.loss_sum = 0.0
-            if len(epochs) == self.schedule.recipe.epochs or self._has_stalled():
-                epochs[-1]["final"] = True
-
-            if self.replace_old_run:
-                self.replace_old_run()
-                self.replace_old_run = None
-            if best_epoch(epochs) is epochs[-1]:
-                save_checkpoint(self.run / BEST, self.model, epochs[-1])
-            write_metrics(self.run, epochs)
-            write_curves(self.run, epochs[-1])
+    def fit(self) -> list[Metrics]:
+        """Train to the end of the schedule, or until the task has stalled."""
+        history = self.position.history
+        while not has_finished(history):
+            started, epoch = time.monotonic(), sum(line.epoch is not None for line in history)
+            self._train_epoch(epoch)
+            metrics = self.task.validate(self._mean_losses())
+            history.append(replace(metrics, epoch=epoch + 1, seconds=round(time.monotonic() - started, 2)))
+            if epoch + 1 == self.schedule.epochs or self.task.has_stalled(history):
+                history[-1] = replace(history[-1], final=True)
+            self.task.end_epoch(history)
             self._save()
-            score = f", validation {score_in_words(metrics)}" if self.task.validation else ""
-            _log.info("Epoch %d of %d: loss %.3f%s", len(epochs), self.schedule.recipe.epochs, metrics["loss"], score)
-        return epochs
+        return history
 
-    def step(self, rows: Rows, batch: Batch) -> None:
+    def step(self, batch: Batch) -> None:
         """One update of the weights."""
-        position = self.position
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, position.step]).generate_state(1)[0]))
+        position, task = self.position, self.task
+        self.optimizer.zero_grad()
+        logged: dict[str, Tensor] = {}
+        for terms, weight in task.losses(batch, position.step):
+            torch.stack(list(terms.values())).sum().backward()
+            for name, term in terms.items():
+                logged[name] = logged.get(name, 0) + term.detach().double() * weight
+        watched = list(logged.values())
+        if task.clip is not None:
+            watched.append(nn.utils.clip_grad_norm_(task.model.parameters(), task.clip, foreach=True).double())
+        values = torch.stack(watched).tolist()  # the step's one wait for the device
+        if not all(map(math.isfinite, values)):
+            raise RegionfeatError(
+                f"training diverged: the loss or its gradient is not finite at step {position.step + 1:,}. "
+                f"{task.divergence_cure}"
+            )
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(position.step)
-
-        with autocast(self.device, self.settings.precision):
-            loss = self.task.loss(self.model, rows, batch)
-        self.optimizer.zero_grad()
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or torch.inf, foreach=True)
-        if not (loss + norm).isfinite():
-            kept = f"; the checkpoints from before are kept in {self.run}" if position.epochs else ""
-            raise RegionfeatError(
-                f"the loss or its gradient is not finite at step {position.step + 1:,}{kept}. "
-                "Try a lower --set learning_rate"
-            )
         self.optimizer.step()
         position.step += 1
-        position.loss_sum += loss.item() * len(rows)
+        for name, value in zip(logged, values, strict=False):
+            position.sums[name] = position.sums.get(name, 0) + value
 
     def _train_epoch(self, epoch: int) -> None:
-        random = np.random.default_rng([self.settings.seed, epoch])
-        batches = self.task.training.shuffled(self.schedule.recipe.batch_size, random)
-        batches = batches[self.position.step - epoch * self.schedule.steps_per_epoch :]
-        self.model.train()
+        skipped = self.position.step - epoch * self.schedule.steps_per_epoch
+        unit = "steps" if self.schedule.epochs == 1 else f"steps of epoch {epoch + 1}"
+        self.task.model.train()
         saved = time.monotonic()
-        with Progress(len(batches), f"steps of epoch {epoch + 1}") as progress:
-            for done, (rows, batch) in enumerate(self.task.training.load(batches, self.device), start=1):
-                self.step(rows, batch)
-                progress.update(done)
-                if time.monotonic() - saved >= CHECKPOINT_SECONDS and not self.replace_old_run:
-                    self._save()
-                    saved = time.monotonic()
+        batches = self.task.batches(epoch, skipped)
+        for batch in (
+            progress(batches, unit, self.schedule.steps_per_epoch - skipped) if self.shows_progress else batches
+        ):
+            self.step(batch)
+            is_due = time.monotonic() - saved >= CHECKPOINT_SECONDS
+            if is_due and self.task.checkpoints_mid_epoch and self.position.step % self.schedule.steps_per_epoch:
+                if self.task.logs_each_checkpoint:
+                    self.position.history.append(self._mean_losses())
+                self._save()
+                saved = time.monotonic()
 
-    def _has_stalled(self) -> bool:
-        epochs = self.position.epochs
-        if not (self.task.validation and self.settings.patience):
-            return False
-        last_gain = max(epochs, key=validation_score)["epoch"]
-        return len(epochs) - max(last_gain, self.schedule.first_judged_epoch) >= self.settings.patience
+    def _mean_losses(self) -> Metrics:
+        """Since the last line of metrics."""
+        position = self.position
+        weight = self.task.total_weight(position.step - (position.history[-1].step if position.history else 0))
+        means = {name: round(total / weight, self.task.loss_digits) for name, total in position.sums.items()}
+        position.sums = {}
+        return replace(Metrics(step=position.step), **means)
 
     def _save(self) -> None:
-        save_checkpoint(self.run / LAST, self.model, asdict(self.position), self.optimizer)
+        if self.folder:
+            write_metrics(self.folder, self.position.history)
+            save_training_state(self.folder / LAST, self.task.weights(), self.optimizer, self.position)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
 
 import torch
@@ -13,16 +14,16 @@ from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedExc
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.extract.hardware import requested_threads, share_of_cores
-from regionfeat.train.detector.standardising import standardised_inputs
-from regionfeat.train.detector.task import Job, run_steps
+
+Work = Callable[[int, int], None]  # given its rank, and the count of workers
 
 
-def run_in_workers(job: Job, device_type: str, workers: int) -> None:
-    """The result is the job's last checkpoint."""
+def run_in_workers(work: Work, device_type: str, workers: int) -> None:
+    """Each process joins one group, and is given its own GPU or its share of the cores."""
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     level = logging.getLogger("regionfeat").getEffectiveLevel()
     with tempfile.TemporaryDirectory() as folder:
-        arguments = (job, device_type, workers, f"file://{folder}/meeting", level, errors)
+        arguments = (work, device_type, workers, f"file://{folder}/meeting", level, errors)
         group = start_processes(_work, arguments, workers, join=False)
         try:
             while not group.join():
@@ -41,7 +42,7 @@ def run_in_workers(job: Job, device_type: str, workers: int) -> None:
 
 
 def _work(
-    rank: int, job: Job, device_type: str, workers: int, meeting: str, level: int, errors: "SimpleQueue[str]"
+    rank: int, work: Work, device_type: str, workers: int, meeting: str, level: int, errors: "SimpleQueue[str]"
 ) -> None:
     log = logging.getLogger("regionfeat")
     log.addHandler(logging.StreamHandler())
@@ -54,9 +55,8 @@ def _work(
     backend = "nccl" if device_type == "cuda" else "gloo"
     distributed.init_process_group(backend, meeting, world_size=workers, rank=rank)
     try:
-        model = job.build().to(device_type)
-        with standardised_inputs(model, job.examples):
-            run_steps(job, model, rank, workers)
+        work(rank, workers)
+        distributed.barrier()
     except (RegionfeatError, OSError) as error:
         errors.put(str(error))
         sys.exit(1)

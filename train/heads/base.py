@@ -7,18 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.settings import Settings
-
-
-class Sizes(NamedTuple):
-    """The widths that come from the data."""
-
-    words: int
-    word_width: int
-    features: int
-    answers: int
-    images: int = 0  # that a captioner is trained on
 
 
 class Output(NamedTuple):

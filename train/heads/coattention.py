@@ -19,11 +19,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Count, Magnitude, Share
 from regionfeat.train.batch import Batch
-from regionfeat.train.heads.base import Output, Sizes, SoftmaxHead
+from regionfeat.train.heads.base import Output, SoftmaxHead
 from regionfeat.train.heads.layers import masked_softmax, unit_scale
 from regionfeat.train.heads.recurrent import all_states
-from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
+from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
 LEVELS = ("word", "phrase", "question")
 
@@ -33,11 +35,11 @@ class CoAttentionSettings(Settings):
     recipe = Recipe("rmsprop", batch_size=300, epochs=256, learning_rate=4e-4, decay="exponential")
     small_data_recipe = Recipe("adam", batch_size=64, epochs=14, learning_rate=1e-3, decay="linear")
 
-    clip: float = bounded(0.0, 0)
-    most_words: int = bounded(26, 1, LONGEST)
-    most_answers: int = bounded(1000, 1)
-    width: int = bounded(512, 1, WIDEST)
-    dropout: float = bounded(0.5, 0, below=1)
+    clip: Magnitude = 0.0
+    most_words: WordCount = 26
+    most_answers: Count = 1000
+    width: Width = 512
+    dropout: Share = 0.5
     # The paper's ablations. What is not attended to is averaged.
     attend: Literal["both", "image", "question"] = "both"
     uniform_level: Literal["none", "word", "phrase", "question"] = "none"
@@ -88,9 +90,9 @@ class Parallel(Level):
 
     def forward(self, words: Tensor, regions: Tensor, batch: Batch) -> Attended:
         word_keys, region_keys = self.for_words(words), self.for_regions(regions)
-        affinity = batch.word_seating.multiply(self.affinity(words), regions.mT).tanh()  # (real words, K)
+        affinity = batch.words_by_image.multiply(self.affinity(words), regions.mT).tanh()  # (real words, K)
         affinity = affinity * batch.region_mask[batch.image_of_word]
-        hidden = word_keys + batch.word_seating.multiply(affinity, region_keys)
+        hidden = word_keys + batch.words_by_image.multiply(affinity, region_keys)
         on_words = self.word_weights(self.word_score, hidden, batch)
         hidden = torch.baddbmm(
             region_keys.index_select(0, batch.image_of), batch.pad_words(affinity).mT, batch.pad_words(word_keys)

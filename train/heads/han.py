@@ -11,16 +11,19 @@ The visual branch is the same attention with the regions in the place of the ima
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import PADDING, Batch, Graphs
-from regionfeat.train.heads.base import Head, Output, Sizes
+from regionfeat.train.heads.base import Head, Output
 from regionfeat.train.heads.layers import linear, masked_softmax, unit_scale
-from regionfeat.train.settings import LONGEST, WIDEST, Recipe, Settings, bounded
+from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
 MFB_FACTORS = 5
 
@@ -31,11 +34,11 @@ class HanSettings(Settings):
     small_data_recipe = Recipe("adam", batch_size=64, epochs=10, learning_rate=1e-3, decay="linear")
     uses_graphs = True
 
-    most_words: int = bounded(30, 1, LONGEST)
-    width: int = bounded(512, 1, WIDEST)
-    glimpses: int = bounded(2, 1, below=33)
-    dropout: float = bounded(0.3, 0, below=1)
-    input_dropout: float = bounded(0.1, 0, below=1)
+    most_words: WordCount = 30
+    width: Width = 512
+    glimpses: Annotated[int, Meta(ge=1, le=32)] = 2
+    dropout: Share = 0.3
+    input_dropout: Share = 0.1
     fusion: Literal["ban", "mfb"] = "ban"
     message_passing: bool = False
     visual: bool = True

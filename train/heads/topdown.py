@@ -12,17 +12,19 @@ from dataclasses import dataclass
 from torch import nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
-from regionfeat.train.heads.base import Head, Output, Sizes
+from regionfeat.train.heads.base import Head, Output
 from regionfeat.train.heads.layers import gated_tanh, linear, masked_softmax, unit_scale
 from regionfeat.train.heads.recurrent import last_state
-from regionfeat.train.settings import WIDEST, Settings, bounded
+from regionfeat.train.settings import Settings, Width
 
 
 @dataclass(frozen=True)
 class TopDownSettings(Settings):
-    width: int = bounded(512, 1, WIDEST)
-    dropout: float = bounded(0.3, 0, below=1)
+    width: Width = 512
+    dropout: Share = 0.3
 
 
 class TopDown(Head):

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
-from regionfeat.train.heads.base import Head, Output, Sizes
+from regionfeat.train.heads.base import Head, Output
 from regionfeat.train.heads.layers import linear, masked_softmax
 from regionfeat.train.heads.recurrent import last_state
-from regionfeat.train.settings import WIDEST, Recipe, Settings, bounded
+from regionfeat.train.settings import Recipe, Settings, Width
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,9 @@ class TopDownReluSettings(Settings):
     recipe = Recipe("adamax", batch_size=512, epochs=30, learning_rate=2e-3, decay="constant")
     small_data_recipe = Recipe("adam", batch_size=64, epochs=14, learning_rate=1e-3, decay="linear")
 
-    width: int = bounded(1024, 1, WIDEST)
-    dropout: float = bounded(0.5, 0, below=1)
-    attention_dropout: float = bounded(0.2, 0, below=1)
+    width: Width = 1024
+    dropout: Share = 0.5
+    attention_dropout: Share = 0.2
 
 
 class TopDownRelu(Head):

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from regionfeat.data.dataset.answers import NORMALISERS, Match, trim_answer
+from regionfeat.data.dataset.answers import NORMALISERS, trim_answer
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json, read_text
 from regionfeat.data.manifests.folders import DATASET, RUN, kind_name
-from regionfeat.data.manifests.run_files import read_vocabulary
+from regionfeat.data.manifests.schemas import Match
+from regionfeat.data.manifests.vocabulary import read_vocabulary
 
 
 def leading_datasets(datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -47,7 +48,7 @@ def given_answers(paths: Sequence[Path], most: int, match: Match) -> list[str]:
 
 def _read(path: Path) -> list[str]:
     if path.is_dir():
-        return read_vocabulary(path, RUN.read_manifest(path))["answers"]
+        return read_vocabulary(path, RUN.read_manifest(path)).answers
     if path.suffix.lower() != ".json":
         return [line for line in read_text(path).split("\n") if line.strip()]
     document = read_json(path)

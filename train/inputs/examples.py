@@ -102,7 +102,7 @@ class Examples:
         rows = random.permutation(len(self))
         rows = rows[np.argsort(self._image_of[rows], kind="stable")]
         together = self._settings.together or max(1, min(_MOST_TOGETHER, batch_size // 32))
-        groups = np.cumsum(_seats(self._image_of[rows]) % together == 0) - 1
+        groups = np.cumsum(_ranks_within_image(self._image_of[rows]) % together == 0) - 1
         return _split(rows[np.argsort(random.permutation(groups[-1] + 1)[groups], kind="stable")], batch_size)
 
     def load(self, batches: Sequence[Rows], device: torch.device) -> Iterator[tuple[Rows, Batch]]:
@@ -150,7 +150,7 @@ class Examples:
         return store.features(image_id, self._settings.regions)
 
 
-def _seats(images: Rows) -> Rows:
+def _ranks_within_image(images: Rows) -> Rows:
     """Number each run of equal values from 0. `images` is sorted."""
     return np.arange(len(images)) - np.searchsorted(images, images)
 

@@ -1,28 +1,21 @@
 """A run's words and answers, and their numbers."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from regionfeat.data.dataset.answers import NORMALISERS, Match
+from regionfeat.data.dataset.answers import NORMALISERS
 from regionfeat.data.dataset.words import TOKENISER
+from regionfeat.data.manifests.schemas import Match
+from regionfeat.data.manifests.vocabulary import StoredVocabulary
 from regionfeat.train.batch import PADDING, UNKNOWN
 
 END_WORD = "<end>"  # which only a captioner has
 _RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
 
 
-class Vocabulary(NamedTuple):
-    """Each answer stands for all that `match` it. The defaults are those of format version 1."""
-
-    words: list[str]
-    answers: list[str]
-    match: Match = "vqa"
-    tokeniser: int = 1
-
+class Vocabulary(StoredVocabulary):
     @classmethod
     def of(
         cls,
@@ -39,7 +32,7 @@ class Vocabulary(NamedTuple):
     def of_captions(cls, examples: pa.Table, fewest_uses: int, tokeniser: int = TOKENISER) -> "Vocabulary":
         counts = pc.list_flatten(examples["words"]).value_counts().to_pylist()
         common = {count["values"] for count in counts if count["counts"] >= fewest_uses}
-        return cls([*_RESERVED, END_WORD, *sorted(common - {*_RESERVED, END_WORD})], [], tokeniser=tokeniser)
+        return cls([*_RESERVED, END_WORD, *sorted(common - {*_RESERVED, END_WORD})], [], "vqa", tokeniser)
 
     def encode_words(self, sentences: pa.ChunkedArray, most: int) -> NDArray[np.int32]:
         """(N, most), padded. A question with no words gets one unknown word, so that attention has something."""

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from regionfeat.data.dataset.answers import NORMALISERS, Match, trim_answer
+from regionfeat.data.dataset.answers import NORMALISERS, trim_answer
+from regionfeat.data.manifests.schemas import Match
 
 _AGREEING = 3
 

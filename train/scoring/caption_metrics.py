@@ -35,7 +35,7 @@ def write_results(path: str | os.PathLike[str], dataset: Dataset, captions: Mapp
     """Write COCO's results file. `captions` goes by the store's image ids, and the file by the annotations' own."""
     rows = dataset.examples(["image", "id"])
     names = dict(zip(rows["image"].to_pylist(), map(image_name, rows["id"].to_pylist()), strict=True))
-    numbered = dataset.manifest["annotations"]["numbered_images"]
+    numbered = dataset.manifest.annotations.numbered_images
     results = [
         {"image_id": int(names[image]) if numbered else names[image], "caption": text}
         for image, text in captions.items()

@@ -6,7 +6,7 @@ from typing import Any
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import TOKENISER, caption_tokens
-from regionfeat.train.captioning.prediction import Describer, by_image, describe
+from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
 from regionfeat.train.inputs.examples import Examples, Rows, read_examples
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.caption_metrics import score_captions, write_results
@@ -14,11 +14,11 @@ from regionfeat.train.scoring.java_scores import java_scores
 from regionfeat.train.scoring.unseen import trained_on_images, with_unseen
 
 
-def describer_of(run: Run, dataset: Dataset) -> tuple[Describer, list[list[list[str]]]]:
+def captioner_inputs(run: Run, dataset: Dataset) -> tuple[CaptionerInputs, list[list[list[str]]]]:
     """With a row for each of the dataset's images, and their references."""
     run.require_suitable(dataset)
     images, references = by_image(read_examples([dataset], run.settings, TOKENISER))
-    return Describer(
+    return CaptionerInputs(
         run.model, Examples([dataset], images, run.vocabulary, run.settings), run.vocabulary.words
     ), references
 
@@ -27,8 +27,8 @@ def caption_scores(
     runs: Sequence[Run], dataset: Dataset, predictions: Path | None, beam: int | None, java: bool
 ) -> dict[str, Any]:
     settings: Any = runs[0].settings.overridden({} if beam is None else {"beam": beam})
-    describers, (references, *_) = zip(*(describer_of(run, dataset) for run in runs), strict=True)
-    captions = describe(describers, settings.beam, settings.most_words, runs[0].device)
+    captioners, (references, *_) = zip(*(captioner_inputs(run, dataset) for run in runs), strict=True)
+    captions = generate_captions(captioners, settings.beam, settings.most_words, runs[0].device)
     if predictions:
         predictions.parent.mkdir(parents=True, exist_ok=True)
         image_ids = dataset.images(["image"])["image"].to_pylist()

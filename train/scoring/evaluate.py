@@ -14,9 +14,9 @@ import pyarrow as pa
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.files import Paths, as_paths, output_path, replacing
-from regionfeat.data.manifests.run_files import has_finished, read_metrics
-from regionfeat.data.store.gaps import partial_fact
-from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.data.manifests.run_files import read_metrics
+from regionfeat.data.manifests.schemas import partial_fact
+from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.engine.devices import training_device
 from regionfeat.train.inputs.examples import Rows
 from regionfeat.train.run import Run
@@ -61,31 +61,32 @@ def evaluate_run(
     file = None if predictions is None else output_path(predictions)
     if file and file.exists() and not overwrite:
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
-    if (wups, beam is not None)[questions.task == "answering"]:
-        raise SettingError(
-            f"--wups is for questions and --beam for captions, and {questions.path} is for {questions.task}"
-        )
+    if wups and questions.task == "captioning":
+        raise SettingError(f"--wups is for questions, and {questions.path} is for captioning")
+    if beam is not None and questions.task == "answering":
+        raise SettingError(f"--beam is for captions, and {questions.path} is for answering")
     closeness = Wups() if wups else None
     members = [Run(path, place) for path in as_paths(runs)]
     for run in members:
-        if not has_finished(epochs := read_metrics(run.path)):
-            _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, len(epochs))
+        if not run.manifest.complete:
+            epochs = len(read_metrics(run.path))
+            _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, epochs)
     gaps = [gap for run in members for gap in run.gaps()]
     gaps += [f"{questions.path.resolve().name}: {reason}" for reason in questions.gaps]
     if questions.task == "captioning":
         facts = caption_scores(members, questions, file, beam, java)
     else:
-        voters = [Voter(run.model, run.examples(questions), run.vocabulary) for run in members]
-        answers = predict(voters, place, questions.format)
+        ensemble = [EnsembleMember(run.model, run.examples(questions), run.vocabulary) for run in members]
+        answers = predict(ensemble, place, questions.format)
         if file:
             _write_predictions(file, questions, answers)
         facts = _answer_facts(members, questions, answers, closeness)
-    if left_out := questions.manifest["annotations"]["without_image"]:
+    if left_out := questions.manifest.annotations.without_image:
         facts["left_out_without_image"] = left_out
-    facts["head"] = "+".join(run.manifest["head"] for run in members)
+    facts["head"] = "+".join(run.manifest.head for run in members)
     facts["blind"] = all(run.settings.blind for run in members)
     if any(run.settings.uses_graphs and not run.settings.blind for run in members):
-        facts["scene_graphs"] = questions.manifest["preparation"]["scene_graphs"]
+        facts["scene_graphs"] = questions.manifest.preparation.scene_graphs
     return facts | partial_fact(gaps)
 
 

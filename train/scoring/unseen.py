@@ -1,4 +1,4 @@
-"""A run's answers to the questions that it is to be judged on, for a person to look through."""
+"""What a dataset's examples were to a run: trained on, held out or unseen."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from regionfeat.data.dataset.overlap import NEEDS_IMAGE_DATA, is_among, known_names, may_hide_shared
 from regionfeat.data.dataset.reader import Dataset
-from regionfeat.train.answering.prediction import Voter, predict
+from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.inputs.examples import Rows, read_examples
 from regionfeat.train.inputs.split import hold_out
 from regionfeat.train.run import Run
@@ -29,9 +29,9 @@ class Questions(NamedTuple):
 
 def questions_for(run: Run, chosen: Path | None) -> Questions:
     """Those of `chosen`, or of the run's own validation data. Of its training data, the held-out ones if any were."""
-    dataset = own_dataset(run) if chosen is None else Dataset(chosen)
+    dataset = run.validation_dataset() if chosen is None else Dataset(chosen)
     rows, identity = np.arange(len(dataset)), dataset.digest()
-    training, validation = run.manifest["training_data"], run.manifest["validation_data"]
+    training, validation = run.manifest.training_data, run.manifest.validation_data
     if identity == training[0] and not validation:
         numbered = read_examples([dataset], run.settings).append_column("row", [rows])
         if len(held_out := hold_out(numbered, [dataset], run.settings)[1]):
@@ -42,11 +42,7 @@ def questions_for(run: Run, chosen: Path | None) -> Questions:
 
 
 def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
-    return predict([Voter(run.model, run.examples(dataset, rows), run.vocabulary)], run.device, dataset.format)
-
-
-def own_dataset(run: Run) -> Dataset:
-    return run.datasets("validation" if run.manifest["validation_data"] else "training")[0]
+    return predict([EnsembleMember(run.model, run.examples(dataset, rows), run.vocabulary)], run.device, dataset.format)
 
 
 def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:

@@ -1,0 +1,59 @@
+"""Reads every record of a store, and tells the next job which images to do again."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from regionfeat.data.errors import DamagedError
+from regionfeat.data.io.files import read_json, write_json
+from regionfeat.data.io.progress import progress
+from regionfeat.data.io.tables import among
+from regionfeat.data.manifests.folders import DAMAGED
+from regionfeat.data.store.index import SHARDS
+from regionfeat.data.store.reader import Store
+from regionfeat.data.store.shards import is_whole
+
+
+class Damage(NamedTuple):
+    """One damaged file, and the images that cannot be read because of it."""
+
+    file: Path
+    problem: str
+    images: list[str]
+
+
+def lost_images(store: Store) -> set[str]:
+    """Those in a missing or truncated shard, and those that `verify` found damaged and that still are."""
+    lost: set[str] = set()
+    for column in ("shard", "graph_shard"):
+        names = store.index[column].drop_null().unique().to_pylist()
+        if broken := [name for name in names if not is_whole(store.path / SHARDS / name)]:
+            lost.update(store.index.filter(among(store.index[column], broken))["id"].to_pylist())
+    return lost | {image_id for image_id in _suspects(store) if image_id in store and _error(store, image_id)}
+
+
+def verify_records(store: Store, wanted: set[str]) -> list[Damage]:
+    in_disk_order = store.index.select(["id", "shard", "offset"]).sort_by(
+        [("shard", "ascending"), ("offset", "ascending")]
+    )
+    damage: dict[Path, Damage] = {}
+    for image_id in progress(filter(wanted.__contains__, in_disk_order["id"].to_pylist()), "images", len(wanted)):
+        if error := _error(store, image_id):
+            damage.setdefault(error.file, Damage(error.file, error.problem, [])).images.append(image_id)
+    suspects = (_suspects(store) - wanted).union(*(found.images for found in damage.values()))
+    if suspects != _suspects(store):
+        with suppress(OSError):  # A read-only store can be verified too.
+            write_json(store.path / DAMAGED, sorted(suspects))
+    return list(damage.values())
+
+
+def _suspects(store: Store) -> set[str]:
+    return set(read_json(store.path / DAMAGED)) if (store.path / DAMAGED).exists() else set()
+
+
+def _error(store: Store, image_id: str) -> DamagedError | None:
+    try:
+        store[image_id]
+    except DamagedError as error:
+        return error
+    return None
