@@ -1,15 +1,22 @@
 """The pipeline around a detector that costs nothing: planning, resuming, opening, throughput and memory."""
 
 import argparse
+import io
 import os
+import random
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import trivial
 from benchmarks.measuring import machine, time_command
+from benchmarks.minio import Minio, find_minio
+from regionfeat.data.io.files import remove
+from regionfeat.data.io.locations import location
 
 _PROGRAM = ("-c", "from benchmarks.trivial import run_command; run_command()")
 _OPENING = "import regionfeat, sys; store = regionfeat.open_store(sys.argv[1]); store[next(iter(store))]"
@@ -23,10 +30,21 @@ def write_files(folder: Path, count: int) -> Path:
     return folder
 
 
-def throughput(scratch: Path, weights: Path, count: int) -> None:
-    images, out = write_files(scratch / f"images{count}", count), scratch / f"store{count}"
+def write_tars(folder: Path, count: int) -> Path:
+    """Shards of a thousand files, each as large as a photo of 256 pixels."""
+    folder.mkdir(exist_ok=True)
+    for start in range(0, count, 1000):
+        with (folder / f"{start:09}.tar").open("wb") as file, tarfile.open(fileobj=file, mode="w") as tar:
+            for number in range(start, min(start + 1000, count)):
+                (member := tarfile.TarInfo(f"{number:09}.jpg")).size = 20_000
+                tar.addfile(member, io.BytesIO(random.Random(number).randbytes(member.size)))
+    return folder
+
+
+def throughput(images: Path, out: Path, weights: Path, count: int, what: str) -> None:
     run = time_command("extract", images, "--out", out, "--weights", weights, program=_PROGRAM)
-    print(f"{count:,} images of 36 x 2048: {count / run.seconds:.0f} a second, {run.peak_megabytes:.0f} MB")
+    print(f"{count:,} images of 36 x 2048, {what}: {count / run.seconds:.0f} a second, {run.peak_megabytes:.0f} MB")
+    remove(out)
 
 
 def planning(scratch: Path, weights: Path, count: int) -> None:
@@ -53,7 +71,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         weights = trivial.write_weights(Path(name, "weights"))
         for count in options.images:
-            throughput(Path(name), weights, count)
+            files, out = write_files(Path(name, f"files{count}"), count), Path(name, "store")
+            throughput(files, out, weights, count, "local files")
+            throughput(write_tars(Path(name, f"tars{count}"), count), out, weights, count, "local tars")
+            if find_minio():
+                with Minio(Path(name)) as server, mock.patch.dict(os.environ, server.environment):
+                    tars = write_tars((bucket := location(server.new_bucket())) / "tars", count)
+                    throughput(tars, bucket / "store", weights, count, "from and into MinIO")
         if options.files:
             planning(Path(name), weights, options.files)
 

@@ -13,9 +13,9 @@ _PROGRAM = f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r});
 
 
 class StockJob(ExtractJob):
-    def load_model(self) -> Any:
+    def load_extractor(self, *arguments: Any) -> Any:
         import_quickly("regionfeat.extract.image_extractor", "regionfeat.extract.detectors.detectron2_engine")
-        return super().load_model()
+        return super().load_extractor(*arguments)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ WIDTH = "TRIVIAL_FEATURE_WIDTH"
 
 
 class TrivialExtractor:
-    """Gives 36 regions that depend on the file's name alone, and makes a real scene graph of them."""
+    """Gives 36 regions that depend on the file's name alone, or its bytes, and makes a real scene graph of them."""
 
     device, precision = "nothing", "fp32"
 
@@ -28,9 +28,9 @@ class TrivialExtractor:
         self._graphs = width > 1  # A store that only has to be long is quicker made with graphs that are ready.
         self._patterns = [synthetic.regions(np.random.default_rng(seed), width) for seed in range(8)]
 
-    def outcomes(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    def outcomes(self, paths: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         for path in paths:
-            number = zlib.crc32(path.rpartition("/")[2].encode())
+            number = zlib.crc32(path if isinstance(path, bytes) else path.rpartition("/")[2].encode())
             regions = dataclasses.replace(self._patterns[number % 8], width=480 + number % 100_000)
             if self._graphs:
                 regions = dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.2))
@@ -38,7 +38,7 @@ class TrivialExtractor:
 
 
 class TrivialJob(ExtractJob):
-    def load_model(self) -> Any:
+    def load_extractor(self, recipe: object, precision: str | None) -> Any:
         return TrivialExtractor(width=int(os.environ.get(WIDTH, "2048")))
 
 

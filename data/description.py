@@ -11,16 +11,27 @@ from msgspec import to_builtins
 from regionfeat.data.dataset.reader import dataset_gaps
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import digest, read_json
-from regionfeat.data.manifests.folders import DATASET, DETECTOR, RELATION_RUN, RUN, SHARD_FILES, STORE, kind_name
+from regionfeat.data.io.locations import follow_reference, is_url, location
+from regionfeat.data.manifests.folders import (
+    DATASET,
+    DETECTOR,
+    RELATION_RUN,
+    RUN,
+    STORE,
+    kind_name,
+    require_no_lost_manifest,
+)
 from regionfeat.data.manifests.run_files import REPORT, best_epoch, read_metrics, run_gaps
 from regionfeat.data.manifests.schemas import Facts, partial_fact
 from regionfeat.data.store.graph_origins import graph_origins
+from regionfeat.data.store.index import SHARDS
 from regionfeat.data.store.reader import Store
+from regionfeat.data.store.shard_reading import shard_sizes
 
 
 def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Facts about a store, dataset or run, as plain values that JSON can hold."""
-    folder = Path(path)
+    folder = location(path)
     kind = kind_name(folder)
     describers = {
         STORE.name: _store,
@@ -30,6 +41,7 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
         DETECTOR.name: _detector,
     }
     if kind not in describers:
+        require_no_lost_manifest(folder)
         raise RegionfeatError(f"{folder} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
     return json.loads(json.dumps({"kind": kind, **describers[kind](folder)}, default=to_builtins))
 
@@ -38,7 +50,7 @@ def _store(folder: Path) -> Facts:
     store = Store(folder)
     counts, manifest = store.index["regions"], store.manifest
     origins = graph_origins(store.index)
-    shards = list(folder.glob(SHARD_FILES))
+    shards = shard_sizes(folder / SHARDS)
     return {
         "images": len(store),
         "finished": manifest.complete,
@@ -52,7 +64,7 @@ def _store(folder: Path) -> Facts:
         "scene_graphs": sorted({origin.source for origin in origins}),
         **_those_set(relation_runs=[origin.run for origin in origins if origin.run]),
         "shards": len(shards),
-        "bytes": sum(shard.stat().st_size for shard in shards),
+        "bytes": sum(shards.values()),
         "first_ids": store.index["id"][:3].to_pylist(),
         "fingerprint": store.fingerprint,
         "fingerprint_of": manifest.fingerprint,
@@ -73,7 +85,7 @@ def _dataset(folder: Path) -> Facts:
         "complete": manifest.complete,
         **partial_fact(dataset_gaps(manifest)),
         **_those_set(match=None if captioning else manifest.match),
-        "store": os.path.normpath(folder.resolve() / manifest.store),
+        "store": manifest.store if is_url(manifest.store) else str(follow_reference(manifest.store, folder)),
         "fingerprint": digest(manifest.fingerprint),
         **to_builtins(manifest.preparation),
     }

@@ -17,10 +17,21 @@ class DamagedError(RegionfeatError):
 
     def __init__(self, file: str | Path, problem: str, cure: str = "restore it from a copy") -> None:
         super().__init__(file, problem, cure)
-        self.file, self.problem, self.cure = Path(file), problem, cure
+        self.file, self.problem, self.cure = Path(file) if isinstance(file, str) else file, problem, cure
 
     def __str__(self) -> str:
         return f"{self.file} {self.problem}; {self.cure}"
+
+
+class StorageError(RegionfeatError):
+    """A bucket cannot be reached, or refuses. It says nothing of whether the files there are sound."""
+
+
+class BusyError(RegionfeatError):
+    """Another job holds a folder."""
+
+    def __str__(self) -> str:
+        return f"another job is writing to {self.args[0]}; wait for it, or stop it"
 
 
 class UnreadableImageError(RegionfeatError):

@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.io.locations import location
 from regionfeat.data.io.tables import read_table
-from regionfeat.data.manifests.folders import DATASET, DETECTOR, RELATION_RUN, RUN, STORE, kind_name
+from regionfeat.data.manifests.folders import (
+    DATASET,
+    DETECTOR,
+    RELATION_RUN,
+    RUN,
+    STORE,
+    kind_name,
+    require_no_lost_manifest,
+)
 from regionfeat.data.manifests.run_files import (
     BEST,
     LAST,
@@ -23,7 +32,8 @@ from regionfeat.data.manifests.run_files import (
 )
 from regionfeat.data.manifests.vocabulary import read_vocabulary
 from regionfeat.data.store.reader import Store
-from regionfeat.data.store.verify import Damage, verify_records
+from regionfeat.data.store.repair import repair_store
+from regionfeat.data.store.verify import Damage, verify_records, verify_store
 
 _log = logging.getLogger(__name__)
 
@@ -33,11 +43,24 @@ class VerificationReport(NamedTuple):
     damage: list[Damage]
     kind: str = STORE.name
     partial: Sequence[str] = ()  # why it is not whole, however intact
+    rebuilt: Sequence[Path] = ()  # by a repair
+    not_restored: Sequence[str] = ()  # what that repair could not know
 
 
-def verify(path: str | os.PathLike[str]) -> VerificationReport:
-    """Read all of a store, a run, or a dataset and its images' records. Nothing is changed or deleted."""
-    folder = Path(path)
+def verify(path: str | os.PathLike[str], *, repair: bool = False) -> VerificationReport:
+    """Read all of a store, a run, or a dataset and its images' records.
+
+    Args:
+        path: the folder.
+        repair: first rebuild a store's lost or damaged index, manifest and journal from its shards.
+    """
+    folder = location(path)
+    if repair:
+        rebuilt, not_restored, left_out = repair_store(folder)
+        report = _store(folder)
+        named = {found.file.name for found in report.damage}
+        damage = report.damage + [found for found in left_out if found.file.name not in named]
+        return report._replace(damage=damage, rebuilt=rebuilt, not_restored=not_restored)
     verifiers = {
         STORE.name: _store,
         DATASET.name: _dataset,
@@ -46,13 +69,14 @@ def verify(path: str | os.PathLike[str]) -> VerificationReport:
         DETECTOR.name: _detector,
     }
     if (kind := kind_name(folder)) not in verifiers:
+        require_no_lost_manifest(folder)
         raise RegionfeatError(f"{path} {'is not a store, dataset or run' if folder.exists() else 'does not exist'}")
     return verifiers[kind](folder)._replace(kind=kind)
 
 
 def _store(folder: Path) -> VerificationReport:
     store = Store(folder)
-    return VerificationReport(len(store), verify_records(store, set(store)), partial=list(store.gaps.values()))
+    return VerificationReport(len(store), verify_store(store), partial=list(store.gaps.values()))
 
 
 def _dataset(folder: Path) -> VerificationReport:

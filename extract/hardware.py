@@ -1,8 +1,13 @@
 """Which device and cores a job runs on. Extraction and training share the rules, so they load no torch."""
 
+import fcntl
 import glob
+import itertools
 import os
 import re
+import tempfile
+from functools import cache
+from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, SettingError
 
@@ -47,3 +52,19 @@ def usable_gpus() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@cache
+def claim_worker_slot() -> int:
+    """The lowest number that no other living worker of this user has on this machine, held until this one ends."""
+    for number in itertools.count():
+        lock = os.open(
+            Path(tempfile.gettempdir(), f"regionfeat-{os.getuid()}-worker-{number}"), os.O_CREAT | os.O_NOFOLLOW, 0o600
+        )
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+        else:
+            break
+    return number

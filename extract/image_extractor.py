@@ -19,7 +19,7 @@ from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import MOST_IN_FLIGHT
 
-ImagePath = str | os.PathLike[str]
+ImagePath = str | os.PathLike[str] | bytes  # a file, or its bytes
 Request = ImagePath | tuple[ImagePath, ArrayLike | GivenBoxes]  # a file, or a file and its boxes
 
 
@@ -42,7 +42,7 @@ class ImageExtractor:
         """Extract files, or (file, boxes) pairs, in order. Raises `UnreadableImageError` at a bad one."""
         for path, outcome in self.outcomes(paths):
             if isinstance(outcome, UnreadableImageError):
-                raise UnreadableImageError(f"{os.fspath(path)}: {outcome}") from outcome
+                raise UnreadableImageError(f"{_name(path, whole=True)}: {outcome}") from outcome
             yield outcome
 
     def outcomes(self, paths: Iterable[Request]) -> Iterator[tuple[ImagePath, Regions | UnreadableImageError]]:
@@ -71,10 +71,16 @@ class ImageExtractor:
         try:
             image = decoded()
             boxes = torch.from_numpy(given.within(image.shape[1], image.shape[0])) if given else None
-            regions = self._model(os.path.basename(path), image, boxes)
+            regions = self._model(_name(path), image, boxes)
         except UnreadableImageError as error:
             return error
         return dataclasses.replace(regions, scene_graph=self._scene_graph(regions))
+
+
+def _name(path: ImagePath, whole: bool = False) -> str:
+    if isinstance(path, bytes):
+        return "image"
+    return os.fspath(path) if whole else os.path.basename(path)
 
 
 def _with_boxes(path: ImagePath, boxes: ArrayLike | GivenBoxes) -> tuple[ImagePath, GivenBoxes | None]:

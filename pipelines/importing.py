@@ -16,7 +16,8 @@ from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.exchange.formats import FeatureFile, export_gaps, find_feature_files
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.reading import Row
-from regionfeat.data.io.files import Paths, as_paths, digest, output_path
+from regionfeat.data.io.files import digest, output_path
+from regionfeat.data.io.locations import Paths, local_path, local_paths
 from regionfeat.data.io.prefetch import look_ahead
 from regionfeat.data.io.progress import progress
 from regionfeat.data.manifests.fingerprint import Fingerprint, require_same
@@ -33,7 +34,8 @@ from regionfeat.data.store.shards import checksum_of
 from regionfeat.data.store.verify import lost_images
 from regionfeat.data.store.writer import StoreWriter
 from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
-from regionfeat.extract.images.sources import describe_file, printable
+from regionfeat.extract.images.image_file import printable
+from regionfeat.extract.images.versions import file_version
 from regionfeat.extract.weights.finding import read_labels
 from regionfeat.graphs.scene import geometric_scene_graph
 
@@ -76,10 +78,10 @@ def import_features(
     """
     require_shard_size(shard_size)
     require_numbering(numbers)
-    out, given = output_path(out), as_paths(files)
+    out, given = output_path(out), local_paths(files, "the files to import")
     found = list({file.path: file for path in given for file in find_feature_files(path)}.values())
     sample = _first_intact(found)
-    origin = _origin(found, sample, source, None if labels is None else read_labels(Path(labels)))
+    origin = _origin(found, sample, source, None if labels is None else read_labels(local_path(labels, "labels")))
     width, dtype = _commonest_shape(sample)
     new = StoreManifest(
         complete=False,
@@ -143,7 +145,7 @@ def _own_fingerprint(files: list[FeatureFile], sample: list[Regions]) -> Fingerp
 def _rows(files: list[FeatureFile]) -> Iterator[tuple[Entry, Row]]:
     """Each row, with its file as the index names it."""
     for file in files:
-        _, _, size, time = describe_file("", str(data_file(file.path)))
+        size, time = file_version(str(data_file(file.path)))
         for row in file.rows():
             place = printable(f"{file.path.name}, {row.place}" if row.place else file.path.name)
             yield Entry(printable(row.id or place), printable(str(file.path)), size, time), row._replace(place=place)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.io.locations import location
 from regionfeat.data.io.progress import progress
 from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
@@ -31,7 +32,7 @@ def relate_store(
         shard_size: the most graphs in one shard.
     """
     require_shard_size(shard_size)
-    edges, path = RelationSource(relations), Path(store)
+    edges, path = RelationSource(relations), location(store)
     STORE.read_manifest(path)  # or `claim` would take a missing store for one to be made
     with STORE.claim(path):
         return replace_edges(path, edges, shard_size)

@@ -6,6 +6,7 @@ from .data.regions import Regions as Regions
 from .data.regions import Relation as Relation
 from .data.store.compare import compare_stores as compare_stores
 from .data.store.merge import merge_stores as merge_stores
+from .data.store.reader import Failure as Failure
 from .data.store.reader import Store as Store
 from .data.store.reader import open_store as open_store
 from .data.verification import verify as verify

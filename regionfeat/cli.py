@@ -6,7 +6,7 @@ import click
 
 from regionfeat.commands import checks, learning, pages, stores, vision_models
 from regionfeat.commands.console import WITHIN_A_COMMAND, Commands
-from regionfeat.commands.options import PATH, device_option
+from regionfeat.commands.options import LOCAL_PATH, device_option
 from regionfeat.data.errors import require_extra
 from regionfeat.pipelines.runners.process_tuning import tune_own_process
 
@@ -42,7 +42,7 @@ def run() -> None:
 
 
 @main.command()
-@click.option("--out", default="regionfeat-demo", type=PATH, metavar="DIR", help="Where to work.")
+@click.option("--out", default="regionfeat-demo", type=LOCAL_PATH, metavar="DIR", help="Where to work.")
 @device_option
 def demo(out: Path, device: str | None) -> None:
     """Go from photos to a scored head, printing each command."""

@@ -40,13 +40,44 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_address_but_the_hub():
-    """Points the published files at a port of our own that refuses. Child processes inherit that."""
+    """Points the published files and S3 at a port of our own that refuses. Child processes inherit that."""
     with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
         patch.setenv("REGIONFEAT_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("AWS_ENDPOINT_URL", os.environ["REGIONFEAT_MIRROR"])
+        patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         patch.setenv("no_proxy", f"127.0.0.1,{unproxied}" if unproxied else "127.0.0.1")
         yield
+
+
+@pytest.fixture(scope="session")
+def _minio(tmp_path_factory):
+    from benchmarks.minio import Minio, find_minio
+
+    pytest.importorskip("s3fs")
+    if not find_minio():
+        pytest.skip("put minio on the PATH; it is conda-forge's minio-server")
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket_server(_minio, monkeypatch, tmp_path_factory):
+    """MinIO on loopback, which this process and its children now take for S3. See `paused` and `killed`."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name, value in _minio.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    return _minio
+
+
+@pytest.fixture
+def bucket(bucket_server):
+    """The URL of a new, empty bucket."""
+    return bucket_server.new_bucket()
 
 
 def _folder_from(variable, what):

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import torch
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.io.locations import follow_reference, local_path
 from regionfeat.data.io.tables import read_table
 from regionfeat.data.manifests.fingerprint import require_same, require_same_features
 from regionfeat.data.manifests.folders import RUN
@@ -69,7 +69,7 @@ class Run:
     """The best checkpoint, with its settings and vocabulary."""
 
     def __init__(self, path: str | os.PathLike[str], device: torch.device) -> None:
-        self.path, self.device = Path(path), device
+        self.path, self.device = local_path(path, "a run"), device
         self.manifest = RUN.read_manifest(self.path)
         if not (self.path / BEST).exists():
             raise RegionfeatError(f"{self.path} has not finished an epoch; run the same `regionfeat train` again")
@@ -110,7 +110,7 @@ class Run:
         )[0]
 
     def _datasets(self, paths: Sequence[str], identities: Sequence[str]) -> list[Dataset]:
-        datasets = [Dataset((self.path.resolve() / path).resolve()) for path in paths]
+        datasets = [Dataset(follow_reference(path, self.path)) for path in paths]
         for dataset, identity in zip(datasets, identities, strict=True):
             if dataset.digest() != identity:
                 raise RegionfeatError(f"{dataset.path} has been prepared otherwise since {self.path} was trained")

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.files import Paths, as_paths, digest, file_digest, output_path, write_json
+from regionfeat.data.io.files import digest, file_digest, local_output_path, write_json
+from regionfeat.data.io.locations import Paths, as_paths, reference_to
 from regionfeat.data.io.tables import write_table
 from regionfeat.data.manifests.fingerprint import require_resumable, require_same
 from regionfeat.data.manifests.folders import RUN, kind_name
@@ -79,7 +80,7 @@ def train_head(
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
         overwrite: start afresh in a folder that holds a run, which is kept until the first epoch is done.
     """
-    place, out = training_device(device), output_path(out)
+    place, out = training_device(device), local_output_path(out, "a run")
     origin = None if init is None else Run(init, place)
     head, defaults = _head_and_defaults(head, origin, out)
     chosen = defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
@@ -245,7 +246,7 @@ def _new_model(
 
 
 def _seen_from(run: Path, datasets: Sequence[Dataset]) -> tuple[str, ...]:
-    return tuple(os.path.relpath(dataset.path.resolve(), run.resolve()) for dataset in datasets)
+    return tuple(reference_to(dataset.path, run) for dataset in datasets)
 
 
 def _require_resumable(out: Path, existing: RunManifest, wanted: RunManifest) -> None:

@@ -15,7 +15,8 @@ from regionfeat.data.annotations.records import plain_text
 from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, read_rows
 from regionfeat.data.annotations.scene_graphs import clean_name, read_drafts
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import Paths, as_paths, read_json
+from regionfeat.data.io.files import read_json
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.manifests.schemas import Naming
 from regionfeat.data.regions import Relation
 

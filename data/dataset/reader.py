@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from regionfeat.data.annotations.records import UNITS
 from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.io.locations import follow_reference, location
 from regionfeat.data.io.tables import read_table, write_table
 from regionfeat.data.manifests.fingerprint import require_same
-from regionfeat.data.manifests.folders import DATASET, STORE, kind_name
+from regionfeat.data.manifests.folders import DATASET, STORE, kind_name, require_no_lost_manifest
 from regionfeat.data.manifests.schemas import DatasetManifest
 from regionfeat.data.store.reader import Store
 
@@ -83,7 +84,7 @@ class Dataset:
     """Tables come as pyarrow tables; `to_pylist()` makes rows of them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = location(path)
         self.manifest = DATASET.read_complete(self.path)
         self.task, self.format, self.match = self.manifest.task, self.manifest.annotations.format, self.manifest.match
         self.tokeniser = self.manifest.preparation.tokeniser
@@ -130,13 +131,13 @@ class Dataset:
     @cached_property
     def store(self) -> Store:
         """The store, if it still holds the very regions that this dataset was prepared on."""
-        location = self.path.resolve() / self.manifest.store
-        if kind_name(location) != STORE.name:
+        folder = follow_reference(self.manifest.store, self.path)
+        if kind_name(folder) != STORE.name:
+            require_no_lost_manifest(folder)
             raise RegionfeatError(
-                f"{self.path} needs its store at {os.path.normpath(location)}. "
-                "Move the two together, or run `regionfeat prepare` again"
+                f"{self.path} needs its store at {folder}. Move the two together, or run `regionfeat prepare` again"
             )
-        store = Store(location)
+        store = Store(folder)
         ours, theirs = self.manifest.fingerprint, store.manifest.fingerprint
         if ours.name != theirs.name:
             require_same(ours, theirs, f"{self.path} is stale, as its store was replaced", _PREPARE_AGAIN)
@@ -173,5 +174,5 @@ _PREPARE_AGAIN = "Run `regionfeat prepare` again with --overwrite"
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Open a prepared dataset for reading."""
+    """Open a prepared dataset for reading, by its path or URL."""
     return Dataset(path)

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.io.files import read_json, write_json
+from regionfeat.data.io.locations import is_remote
+from regionfeat.data.io.prefetch import in_threads
 from regionfeat.data.manifests.folders import RECEIPTS
 
 FINAL = "final"  # the receipt for a format's one file
 
 
 def write_receipt(out: Path, part: int | str, names: Iterable[str]) -> None:
-    write_json(out / RECEIPTS / str(part), {name: _size(out / name) for name in names})
+    write_json(out / RECEIPTS / str(part), _sizes(out, names))
 
 
 def is_receipted(out: Path, part: int | str) -> bool:
     """Whether the part was written, and its files are still whole."""
     receipt = out / RECEIPTS / str(part)
-    return receipt.exists() and all(_size(out / name) == size for name, size in read_json(receipt).items())
+    return receipt.exists() and _sizes(out, sizes := read_json(receipt)) == sizes
 
 
 def lost_files(out: Path, parts: int) -> list[str]:
@@ -32,6 +34,13 @@ def lost_files(out: Path, parts: int) -> list[str]:
     return lost + ([f"{parts - len(receipts)} of its {parts} parts"] if len(receipts) < parts else [])
 
 
+def _sizes(out: Path, names: Iterable[str]) -> dict[str, int | None]:
+    paths = {name: out / name for name in names}
+    return dict(zip(paths, (in_threads if is_remote(out) else map)(_size, paths.values()), strict=True))
+
+
 def _size(path: Path) -> int | None:
-    file = data_file(path)
-    return file.stat().st_size if file.exists() else None
+    try:
+        return data_file(path).stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None

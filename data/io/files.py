@@ -3,11 +3,9 @@
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -15,36 +13,48 @@ from typing import Any, Self
 from msgspec import to_builtins
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+from regionfeat.data.io.locations import is_remote, local_path, location
+from regionfeat.data.io.prefetch import in_threads
+from regionfeat.data.io.scratch import scratch_folder
 
 TEMPORARY_SUFFIX = ".regionfeat-partial"
-_SYNCING_THREADS = 16
-_URL_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
-
-
-def as_paths(given: Paths) -> list[Path]:
-    """One path or several, as a list."""
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 
 
 def output_path(given: str | os.PathLike[str]) -> Path:
-    """Where to write, refused at once if that cannot be a place on this machine."""
-    path = Path(given)
-    if path.parts and _URL_SCHEME.fullmatch(path.parts[0]):
-        raise SettingError(f"{path.parts[0]}// is a URL, and only local paths can be written; copy the result there")
+    """Where to write, on this machine or in a bucket. Refused at once if it can be neither."""
+    path = location(given)
+    if is_remote(path) and path.protocol in ("http", "https"):
+        raise SettingError(f"{path} cannot be written; give a local path, or a bucket's URL such as s3://BUCKET/NAME")
+    if path.parts and path.parts[0].endswith(":") and not is_remote(path):
+        raise SettingError(
+            f"{path.parts[0]} begins a URL that is not whole, or is chained; give one as s3://BUCKET/NAME"
+        )
     with suppress(FileNotFoundError):
         path.stat()  # which fails on a loop of links
     return path
 
 
+def local_output_path(given: str | os.PathLike[str], what: str) -> Path:
+    """For `what` cannot be written to a bucket."""
+    return output_path(local_path(given, what))
+
+
+def temporary_name() -> str:
+    """A new name that readers ignore, and that the next job in its folder sweeps away."""
+    return f"{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
+
+
 def temporary_path(folder: Path) -> Path:
-    """A new name that readers ignore, and that the next job in this folder sweeps away."""
-    return folder / f"{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
+    """Where to write a file that will be published in `folder`. It is always on this machine."""
+    return (scratch_folder() if is_remote(folder) else folder) / temporary_name()
 
 
 def publish(temporary: Path, final: Path) -> None:
-    """Rename a finished file, such that after a crash the final name is either absent or whole."""
+    """Rename or upload a finished file, such that after a crash the final name is either absent or whole."""
+    if is_remote(final):
+        final.upload(temporary)
+        temporary.unlink()
+        return
     _sync(temporary)
     os.replace(temporary, final)
     _sync(final.parent)
@@ -59,6 +69,25 @@ def replacing(path: Path) -> Iterator[Path]:
         publish(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def create_file(path: Path, content: bytes) -> bool:
+    """Write a whole file unless there is one, and say whether this call did."""
+    if is_remote(path):
+        return path.create(content)
+    temporary = temporary_path(path.parent)
+    try:
+        temporary.write_bytes(content)
+        _sync(temporary)
+        os.link(temporary, path)
+    except FileExistsError:
+        return False
+    except OSError:  # A file system with no links can still refuse a second writer of the name.
+        path.touch(exist_ok=False)
+        publish(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    return True
 
 
 class NewFiles:
@@ -84,9 +113,10 @@ class NewFiles:
 
     def __exit__(self, error: object, *_: object) -> None:
         try:
-            if error is None:
-                with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
-                    list(pool.map(_sync, self._temporaries.values()))
+            if error is None and is_remote(self.folder):
+                in_threads(lambda name: publish(self._temporaries[name], self.folder / name), self._temporaries)
+            elif error is None:
+                in_threads(_sync, self._temporaries.values())
                 for name, temporary in self._temporaries.items():
                     os.replace(temporary, self.folder / name)
                 for folder in {temporary.parent for temporary in self._temporaries.values()}:
@@ -98,7 +128,9 @@ class NewFiles:
 
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
+    if is_remote(path) and path.is_dir():
+        in_threads(lambda name: (path / name).unlink(), path.sizes())
+    elif path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=path.suffix == TEMPORARY_SUFFIX)  # A stopped job's worker may linger there.
     else:
         path.unlink(missing_ok=True)

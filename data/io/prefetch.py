@@ -8,6 +8,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WAITING_THREADS = 16
+
 
 def look_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
@@ -21,3 +23,9 @@ def look_ahead(
                 yield waiting.popleft()
         while waiting:
             yield waiting.popleft()
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """For work that mostly waits, on a disk or a server. An error or Ctrl-C drops what has not begun."""
+    with ThreadPoolExecutor(_WAITING_THREADS) as pool:
+        return list(pool.map(function, items))

@@ -73,7 +73,7 @@ class DatasetManifest(Manifest, frozen=True, kw_only=True):
     id: str  # equal for datasets with the same questions, images and preparation, wherever they are
     task: Task
     match: Match
-    store: str  # relative to the dataset
+    store: str  # relative to the dataset, if both are on disk or in one bucket
     fingerprint: Fingerprint
     annotations: AnnotationSummary
     records: str  # a digest of the images' checksums

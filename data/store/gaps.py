@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from regionfeat.data.io.files import remove
+from regionfeat.data.io.locations import is_url
 from regionfeat.data.io.tables import among, read_table, write_table
 from regionfeat.data.manifests.folders import PENDING, STORE
 from regionfeat.data.manifests.schemas import StoreManifest
@@ -77,4 +78,6 @@ class StoreJob:
 
 def _is_still_wanted(source: str) -> bool:
     """A file that has left its folder was deleted. A folder that is gone may only have moved."""
+    if is_url(source) or "::" in source:  # One in a bucket or an archive would cost a request or a scan to look for.
+        return True
     return os.path.lexists(source) or not os.path.isdir(os.path.dirname(source))

@@ -6,21 +6,22 @@ over the index and the job's driver later folds into it. So finished work counts
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from regionfeat.data.errors import DamagedError
+from regionfeat.data.io.files import create_file, temporary_path
 from regionfeat.data.io.tables import among, read_table, table_of, write_table
 from regionfeat.data.manifests.folders import JOURNAL_FILES, SHARD_FILES, STORE
 
 SHARDS = "shards"
-_INDEX = "index.parquet"
+INDEX = "index.parquet"
 _JOURNAL = "journal"
 
 
@@ -54,20 +55,34 @@ _SCHEMA = pa.schema(
 )
 
 
+def entries_table(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
+    return pa.table(columns, schema=_SCHEMA)
+
+
+def shards_named(entries: pa.Table) -> set[str]:
+    return {name for column in ("shard", "graph_shard") for name in entries[column].drop_null().unique().to_pylist()}
+
+
 def read_index(store: Path, required: bool = False) -> pa.Table:
     """Every image's newest entry, sorted by id. Only a store that has just been begun may lack its index."""
-    journal = list(_read_journal(store))  # first, because a driver deletes it only after updating the index
-    if (store / _INDEX).exists():
-        index = read_table(store / _INDEX)
-    elif required or any(store.glob(SHARD_FILES)):
-        raise DamagedError(store / _INDEX, "is missing", "restore it from a copy, or start again with --overwrite")
+    tables = list(_read_journal(store))[::-1]  # first, because a driver deletes it only after updating the index
+    if required or (store / INDEX).exists() or any(store.glob(SHARD_FILES)):
+        try:
+            tables.append(read_table(store / INDEX))
+        except DamagedError as error:
+            raise DamagedError(store / INDEX, error.problem, f"{STORE.cure}, or start again with --overwrite") from None
     else:
-        index = _SCHEMA.empty_table()
-    if not journal:
-        return index
-    entries = pa.concat_tables([*reversed(journal), index])  # newest first, and the sort is stable
-    del journal, index
-    order = pc.sort_indices(entries["id"])
+        tables.append(_SCHEMA.empty_table())
+    return tables[0] if len(tables) == 1 else newest_entries(tables)
+
+
+def newest_entries(tables: list[pa.Table]) -> pa.Table:
+    """Each image's first entry in `tables`, sorted by id. The list is emptied, to free its memory."""
+    entries = pa.concat_tables([*tables, _SCHEMA.empty_table()])
+    tables.clear()
+    if not len(entries):
+        return entries
+    order = pc.sort_indices(entries["id"])  # which is stable
     ids = entries["id"].take(order)
     newest = order.filter(np.append(True, pc.not_equal(ids[1:], ids[:-1]).to_numpy()))
     columns = entries.columns
@@ -76,9 +91,9 @@ def read_index(store: Path, required: bool = False) -> pa.Table:
     return pa.table([columns.pop(0).take(newest) for _ in _SCHEMA], schema=_SCHEMA)
 
 
-def journaled(store: Path, failed_only: bool = False) -> dict[str, str | None]:
+def journaled(store: Path, failed_only: bool = False, unit: str = "") -> dict[str, str | None]:
     """The images that have been stored or have failed since the journal was last folded, each with its error."""
-    tables = (table.filter(table["error"].is_valid()) if failed_only else table for table in _read_journal(store))
+    tables = (table.filter(table["error"].is_valid()) if failed_only else table for table in _read_journal(store, unit))
     return {
         image_id: error
         for table in tables
@@ -86,18 +101,37 @@ def journaled(store: Path, failed_only: bool = False) -> dict[str, str | None]:
     }
 
 
-def write_journal(store: Path, entries: Sequence[Entry]) -> None:
+def journal_name(unit: str = "") -> str:
+    """Names sort by age, since a `unit` too begins with a time: that at which its job began."""
+    return f"{unit}{time.time_ns():020}-{secrets.token_hex(4)}.parquet"
+
+
+def write_journal(store: Path, name: str, entries: Sequence[Entry]) -> None:
     """Record entries. Those that name a shard count from the moment that it is sealed."""
-    write_table(store / _JOURNAL / f"{time.time_ns():020}-{secrets.token_hex(4)}.parquet", table_of(entries, _SCHEMA))
+    write_table(store / _JOURNAL / name, table_of(entries, _SCHEMA))
+
+
+def begin_index(store: Path) -> None:
+    """Give a new store its empty index. Several workers may do so at once."""
+    for folder in (SHARDS, _JOURNAL):
+        (store / folder).mkdir(exist_ok=True)
+    if (store / INDEX).exists() or any(store.glob(SHARD_FILES)):  # An empty index would hide that one was lost.
+        return
+    empty = temporary_path(store)
+    try:
+        write_table(empty, _SCHEMA.empty_table())
+        create_file(store / INDEX, empty.read_bytes())
+    finally:
+        empty.unlink(missing_ok=True)
 
 
 def fold_journal(store: Path) -> None:
     """Bring `index.parquet` up to date. Only the holder of the store's lock may, and with no worker running."""
     for folder in (SHARDS, _JOURNAL):
         (store / folder).mkdir(exist_ok=True)
-    journal = _journal_files(store)
-    if journal or not (store / _INDEX).exists():
-        write_table(store / _INDEX, read_index(store, required=STORE.read_manifest(store).complete))
+    journal = journal_files(store)
+    if journal or not (store / INDEX).exists():
+        write_table(store / INDEX, read_index(store, required=STORE.read_manifest(store).complete))
     for path in journal:
         path.unlink()
 
@@ -109,7 +143,7 @@ def folding(store: Path) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(OSError, DamagedError):
-            if _journal_files(store):
+            if journal_files(store):
                 fold_journal(store)
         raise
     fold_journal(store)
@@ -120,22 +154,38 @@ def forget_failures(store: Path, is_stale: Callable[[Entry], bool]) -> None:
     index = read_index(store)
     failures = (Entry(**fields) for fields in index.filter(index["error"].is_valid()).to_pylist())
     if stale := [entry.id for entry in failures if is_stale(entry)]:
-        write_table(store / _INDEX, index.filter(pc.invert(among(index["id"], stale))))
+        write_table(store / INDEX, index.filter(pc.invert(among(index["id"], stale))))
 
 
-def _journal_files(store: Path) -> list[Path]:
-    return sorted(store.glob(JOURNAL_FILES))
+class JournalCounter:
+    """Counts the journal's entries as it grows, reading each file once."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def __call__(self, store: Path) -> int:
+        for path in journal_files(store):
+            if path.name not in self._counts:
+                self._counts[path.name] = len(read_table(path, ["id"]))
+        return sum(self._counts.values())
 
 
-def _read_journal(store: Path) -> Iterator[pa.Table]:
-    for path in _journal_files(store):
+def journal_files(store: Path, unit: str = "") -> list[Path]:
+    """Oldest first."""
+    return sorted(store.glob(f"{_JOURNAL}/{unit}*.parquet" if unit else JOURNAL_FILES), key=lambda path: path.name)
+
+
+def _read_journal(store: Path, unit: str = "") -> Iterator[pa.Table]:
+    paths = journal_files(store, unit)
+    sealed = {shard.name for shard in store.glob(SHARD_FILES)} if paths else set()
+    for path in paths:
         try:
             table = read_table(path)
         except DamagedError as error:
             if path.exists():
-                raise DamagedError(path, error.problem, "delete it, and run the store's job again") from error
+                raise DamagedError(path, error.problem, STORE.cure) from error
             continue  # folded into the index since it was listed
         # Those of a new graph alone name their regions' old shard too, whose loss is for `verify` to report.
         sealed_with = pc.coalesce(table["graph_shard"], table["shard"])
-        if all((store / SHARDS / name).exists() for name in set(sealed_with.drop_null().to_pylist())):
+        if sealed.issuperset(sealed_with.drop_null().unique().to_pylist()):
             yield table

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.files import Paths, as_paths, digest, output_path
+from regionfeat.data.io.files import digest, output_path
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.io.progress import progress
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same, require_same_features
@@ -42,7 +43,7 @@ def merge_stores(
     """Join stores that have one fingerprint. They are left as they are.
 
     Args:
-        stores: one or more. Merging one packs its small shards and drops its superseded records.
+        stores: one or more. Merging one packs its small shards, drops its superseded records and upgrades its format.
         out: the store to make or add to.
         shard_size: the most images in one shard.
         overwrite: replace what `out` holds.

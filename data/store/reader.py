@@ -1,9 +1,8 @@
 """Reading a store."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import digest
+from regionfeat.data.io.locations import location
 from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.regions import Labels, Regions, SceneGraph
 from regionfeat.data.store.gaps import missing_parts, store_gaps
 from regionfeat.data.store.index import SHARDS, Entry, read_index
 from regionfeat.data.store.records import decode_regions, decode_scene_graph
-from regionfeat.data.store.shards import read_record
+from regionfeat.data.store.shard_reading import Record, open_shards
 
 
 class Failure(NamedTuple):
@@ -30,15 +30,15 @@ class Failure(NamedTuple):
 class _Locations:
     """Where one kind of record lies for each image. Arrays, so that forked loader workers share their memory."""
 
-    def __init__(self, store: Path, index: pa.Table, prefix: str) -> None:
+    def __init__(self, index: pa.Table, prefix: str) -> None:
         shards = index[f"{prefix}shard"].combine_chunks().dictionary_encode()
-        self.paths = [os.path.join(store, SHARDS, name) for name in shards.dictionary.to_pylist()]
+        self.names = shards.dictionary.to_pylist()
         columns = (shards.indices, *(index[prefix + name] for name in ("offset", "length", "checksum")))
         self.shards, self.offsets, self.lengths, self.checksums = (column.fill_null(0).to_numpy() for column in columns)
 
-    def read(self, row: int) -> bytearray:
-        path = self.paths[self.shards.item(row)]
-        return read_record(path, self.offsets.item(row), self.lengths.item(row), self.checksums.item(row))
+    def at(self, row: int) -> Record:
+        name = self.names[self.shards.item(row)]
+        return name, self.offsets.item(row), self.lengths.item(row), self.checksums.item(row)
 
 
 class Store(Mapping[str, Regions]):
@@ -48,8 +48,8 @@ class Store(Mapping[str, Regions]):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.manifest = STORE.read_manifest(Path(path))
-        self.path = Path(path).resolve()
+        self.manifest = STORE.read_manifest(folder := location(path))
+        self.path = folder.resolve()
         self.labels = Labels(self.manifest.labels.objects, self.manifest.labels.attributes)
         self.feature_width: int = self.manifest.feature_width
         self.fingerprint = digest(self.manifest.fingerprint)
@@ -59,8 +59,8 @@ class Store(Mapping[str, Regions]):
         failed = index.filter(index["error"].is_valid())
         self.failed = list(map(Failure, failed["id"].to_pylist(), failed["error"].to_pylist()))
         self.index = index.filter(index["error"].is_null()) if self.failed else index
-        self._regions = _Locations(self.path, self.index, "")
-        self._graphs = _Locations(self.path, self.index, "graph_")
+        self._shards = open_shards(self.path / SHARDS)
+        self._regions, self._graphs = _Locations(self.index, ""), _Locations(self.index, "graph_")
         self._has_graph = self.index["graph_shard"].is_valid().to_numpy()
 
     @cached_property
@@ -85,18 +85,35 @@ class Store(Mapping[str, Regions]):
 
     def features(self, image_id: str, most: int | None = None) -> NDArray[np.floating[Any]]:
         """An image's features alone, (N, D), which is quicker than its whole record. See `Regions.best_rows`."""
-        regions = decode_regions(self._regions.read(self._rows[image_id]), image_id, self.labels, None)
+        record = self._shards.read(*self._regions.at(self._rows[image_id]))
+        regions = decode_regions(record, image_id, self.labels, None)
         return regions.features[regions.best_rows(most)]
 
     def scene_graph(self, image_id: str) -> SceneGraph | None:
         """An image's scene graph, without reading its features."""
         row = self._rows[image_id]
-        return decode_scene_graph(self._graphs.read(row)) if self._has_graph[row] else None
+        return decode_scene_graph(self._shards.read(*self._graphs.at(row))) if self._has_graph[row] else None
 
     def records(self, image_id: str) -> tuple[bytearray, bytearray | None]:
         """An image's regions and scene graph, as they are stored."""
-        row = self._rows[image_id]
-        return self._regions.read(row), self._graphs.read(row) if self._has_graph[row] else None
+        row, read = self._rows[image_id], self._shards.read
+        return read(*self._regions.at(row)), read(*self._graphs.at(row)) if self._has_graph[row] else None
+
+    def check(self, image_id: str) -> None:
+        """Raise `DamagedError` unless the image's records are intact in the store itself, whatever is cached."""
+        for record in self._records_of([image_id], regions=True, graphs=True):
+            self._shards.read_original(*record)
+
+    def fetch(self, image_ids: Iterable[str], regions: bool = True, graphs: bool = True) -> None:
+        """Say which images are about to be read, so that those in a bucket are downloaded side by side."""
+        self._shards.fetch(self._records_of(image_ids, regions, graphs))
+
+    def _records_of(self, image_ids: Iterable[str], regions: bool, graphs: bool) -> Iterator[Record]:
+        for row in map(self._rows.__getitem__, image_ids):
+            if regions:
+                yield self._regions.at(row)
+            if graphs and self._has_graph[row]:
+                yield self._graphs.at(row)
 
     def entry(self, image_id: str) -> Entry:
         """The image's row of the index."""
@@ -131,5 +148,5 @@ class Store(Mapping[str, Regions]):
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:
-    """Open a store for reading."""
+    """Open a store for reading, by its path or URL."""
     return Store(path)

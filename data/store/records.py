@@ -3,7 +3,7 @@
 import json
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,22 @@ from regionfeat.data.regions import (
 
 # Width, height, regions, feature width, bytes per feature, a bit per optional column. 32 bytes keep arrays aligned.
 _HEADER = struct.Struct("<6I8x")
+
+
+class EncodedImage(NamedTuple):
+    """An image's two records, and what the index says of them."""
+
+    regions: bytes
+    rows: int
+    graph: bytes | None
+    graph_source: str | None
+
+
+def encode_image(regions: Regions) -> EncodedImage:
+    graph = regions.scene_graph
+    return EncodedImage(
+        encode_regions(regions), len(regions), graph and encode_scene_graph(graph), graph and graph.source
+    )
 
 
 def encode_regions(regions: Regions) -> bytes:

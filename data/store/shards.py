@@ -1,4 +1,4 @@
-"""Sealed LMDB files of checksummed records.
+"""Writing sealed LMDB files of checksummed records.
 
 A shard never changes once it has its name, and the name ends in its size in bytes. LMDB notices neither a truncated
 file nor a flipped bit, and since it maps the file, either can kill the process. So where each record lies is noted
@@ -6,24 +6,20 @@ when the shard is sealed, and records are then read with plain file reads, and c
 """
 
 import os
-import resource
 import struct
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import lmdb
 import xxhash
 
-from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import publish, temporary_path
+from regionfeat.data.store.header import HEADER_KEY, NAME_TAG
 
 _FIRST_MAP_SIZE = 1 << 24  # It doubles as needed, since a cluster may limit a job's address space.
-_MOST_OPEN_SHARDS = min(256, abs(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4 or 256)
-_CURE = "run `regionfeat verify` on the store"
 
 # LMDB 0.9's layout on 64-bit machines, from its mdb.c.
 _PAGE = struct.Struct("<10xHH2x")  # flags, and where the offsets of its nodes end
@@ -37,6 +33,9 @@ class Place(NamedTuple):
 
     offset: int
     length: int
+
+
+_WIDEST_PLACE = Place(10**14, 10**10)  # in digits
 
 
 def checksum_of(record: bytes | bytearray) -> int:
@@ -75,7 +74,7 @@ class ShardWriter:
     """Writes one shard under a temporary name."""
 
     def __init__(self, folder: Path) -> None:
-        self._temporary = temporary_path(folder)
+        self._folder, self._temporary = folder, temporary_path(folder)
         self._slots = 0
         with writing_lmdb(self._temporary.parent):
             self._environment = open_lmdb(self._temporary, subdir=False, sync=False)
@@ -87,21 +86,30 @@ class ShardWriter:
         self._slots += 1
         return self._slots - 1, checksum_of(record)
 
-    def close(self) -> tuple[str, list[Place]]:
-        """Return the name that `seal` will give the shard, and each slot's place."""
+    def close(self, header: Callable[[list[Place], int], bytes]) -> tuple[str, list[Place]]:
+        """Return the name that `seal` will give the shard, and each slot's place.
+
+        `header` is given the places and a size to pad to. Adding a value moves others, so room is made for it first.
+        """
+        room = len(header([_WIDEST_PLACE] * self._slots, 0))
+        with writing_lmdb(self._temporary.parent):
+            put_all(self._environment, [(HEADER_KEY, bytes(room))], append=True)
         page_size = self._environment.stat()["psize"]
         self._environment.close()
-        with self._temporary.open("rb", buffering=0) as file:
+        with self._temporary.open("r+b") as file:
             metas = (_META.unpack(os.pread(file.fileno(), _META.size, page * page_size)) for page in (0, 1))
             root, _ = max(metas, key=lambda meta: meta[1])
-            places = list(_places(file, root, page_size)) if self._slots else []
-        return f"{self._temporary.stem}-{self._temporary.stat().st_size}.lmdb", places
+            *places, header_place = _places(file, root, page_size)
+            file.seek(header_place.offset)
+            file.write(header(places, room))
+        return f"{self._temporary.stem}{NAME_TAG}{self._temporary.stat().st_size}.lmdb", places
 
     def seal(self, name: str) -> None:
-        publish(self._temporary, self._temporary.with_name(name))
+        publish(self._temporary, self._folder / name)
 
     def discard(self) -> None:
         """Free the space of a shard that was not sealed."""
+        self._environment.close()
         self._temporary.unlink(missing_ok=True)
 
 
@@ -118,44 +126,3 @@ def _places(file: BinaryIO, number: int, page_size: int) -> Iterator[Place]:
             yield Place(int.from_bytes(page[value : value + 8], "little") * page_size + _PAGE.size, length_or_child)
         else:
             yield Place(number * page_size + value, length_or_child)
-
-
-def is_whole(path: Path) -> bool:
-    """Whether the shard exists and has the size that it was sealed with."""
-    return path.exists() and path.stat().st_size == _sealed_size(path.name)
-
-
-class _OpenShard:
-    """Closes its file once neither the cache nor a reading thread holds it."""
-
-    def __init__(self, path: str) -> None:
-        self.descriptor, self.sealed_size = os.open(path, os.O_RDONLY), _sealed_size(path)
-        weakref.finalize(self, os.close, self.descriptor)
-
-
-_open = lru_cache(_MOST_OPEN_SHARDS)(_OpenShard)
-
-
-def read_record(path: str, offset: int, length: int, checksum: int) -> bytearray:
-    """A private copy of one record."""
-    record = bytearray(length)
-    try:
-        shard = _open(path)
-        status = os.fstat(shard.descriptor)
-        if not status.st_nlink:  # deleted or replaced since it was opened
-            _open.cache_clear()
-            status = os.fstat((shard := _open(path)).descriptor)
-        os.preadv(shard.descriptor, (record,), offset)
-    except FileNotFoundError:
-        raise DamagedError(path, "is missing", _CURE) from None
-    except OSError as error:
-        raise DamagedError(path, f"cannot be read ({error.strerror})", _CURE) from error
-    if status.st_size != shard.sealed_size:
-        raise DamagedError(path, "is truncated, or has grown", _CURE)
-    if checksum_of(record) != checksum:
-        raise DamagedError(path, "has a record that fails its checksum", _CURE)
-    return record
-
-
-def _sealed_size(path: str) -> int:
-    return int(path.rpartition("-")[2].removesuffix(".lmdb"))

@@ -4,14 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.errors import DamagedError
+from regionfeat.data.errors import DamagedError, StorageError
 from regionfeat.data.io.files import read_json, write_json
 from regionfeat.data.io.progress import progress
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.folders import DAMAGED
-from regionfeat.data.store.index import SHARDS
+from regionfeat.data.store.header import has_header, read_header
+from regionfeat.data.store.index import SHARDS, shards_named
 from regionfeat.data.store.reader import Store
-from regionfeat.data.store.shards import is_whole
+from regionfeat.data.store.shard_reading import whole_shards
 
 
 class Damage(NamedTuple):
@@ -24,10 +25,9 @@ class Damage(NamedTuple):
 
 def lost_images(store: Store) -> set[str]:
     """Those in a missing or truncated shard, and those that `verify` found damaged and that still are."""
-    lost: set[str] = set()
-    for column in ("shard", "graph_shard"):
-        names = store.index[column].drop_null().unique().to_pylist()
-        if broken := [name for name in names if not is_whole(store.path / SHARDS / name)]:
+    lost, names = set[str](), shards_named(store.index)
+    if broken := names - whole_shards(store.path / SHARDS, names):
+        for column in ("shard", "graph_shard"):
             lost.update(store.index.filter(among(store.index[column], broken))["id"].to_pylist())
     return lost | {image_id for image_id in _suspects(store) if image_id in store and _error(store, image_id)}
 
@@ -42,9 +42,21 @@ def verify_records(store: Store, wanted: set[str]) -> list[Damage]:
             damage.setdefault(error.file, Damage(error.file, error.problem, [])).images.append(image_id)
     suspects = (_suspects(store) - wanted).union(*(found.images for found in damage.values()))
     if suspects != _suspects(store):
-        with suppress(OSError):  # A read-only store can be verified too.
+        with suppress(OSError, StorageError):  # A read-only store can be verified too.
             write_json(store.path / DAMAGED, sorted(suspects))
     return list(damage.values())
+
+
+def verify_store(store: Store) -> list[Damage]:
+    """Its records, and then the headers of the shards in use, which only a repair would otherwise read."""
+    damage = verify_records(store, set(store))
+    unchecked = shards_named(store.index) - {found.file.name for found in damage}
+    for name in sorted(filter(has_header, unchecked)):
+        try:
+            read_header(store.path / SHARDS / name)
+        except DamagedError as error:
+            damage.append(Damage(error.file, error.problem, []))
+    return damage
 
 
 def _suspects(store: Store) -> set[str]:
@@ -53,7 +65,7 @@ def _suspects(store: Store) -> set[str]:
 
 def _error(store: Store, image_id: str) -> DamagedError | None:
     try:
-        store[image_id]
+        store.check(image_id)
     except DamagedError as error:
         return error
     return None

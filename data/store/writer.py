@@ -1,5 +1,6 @@
 """Adding images to a store, a sealed shard at a time."""
 
+import json
 import threading
 import time
 from collections.abc import Iterator
@@ -7,11 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from regionfeat.data.errors import RegionfeatError
+import msgspec
+
+from regionfeat.data.errors import DamagedError, RegionfeatError
+from regionfeat.data.manifests.folders import MANIFEST, STORE
+from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.regions import Regions, SceneGraph
 from regionfeat.data.store.defaults import SHARD_SIZE
-from regionfeat.data.store.index import SHARDS, Entry, write_journal
-from regionfeat.data.store.records import encode_regions, encode_scene_graph
+from regionfeat.data.store.header import THIS_SHARD, encode_header, record_facts
+from regionfeat.data.store.index import SHARDS, Entry, journal_name, write_journal
+from regionfeat.data.store.records import EncodedImage, encode_image, encode_scene_graph
 from regionfeat.data.store.shards import Place, ShardWriter
 
 SEAL_SECONDS = 45.0  # With one more image on a slow processor, that is a minute.
@@ -20,10 +26,22 @@ SEAL_SECONDS = 45.0  # With one more image on a slow processor, that is a minute
 class StoreWriter:
     """Seals a shard by count, by time and on leaving its `with` block. Any number may write to one store."""
 
-    def __init__(self, store: Path, shard_size: int = SHARD_SIZE, seal_seconds: float = SEAL_SECONDS) -> None:
+    def __init__(
+        self,
+        store: Path,
+        shard_size: int = SHARD_SIZE,
+        seal_seconds: float = SEAL_SECONDS,
+        unit: str = "",
+        manifest: StoreManifest | None = None,
+    ) -> None:
+        """`unit` begins the names of its journal files, by which a repeat of that unit of work finds them.
+
+        `manifest` is the store's, if the caller has read it and checked that its images belong there.
+        """
+        self._unit, self._manifest = unit, manifest or STORE.read_manifest(store)
         self._store, self._shard_size, self._seal_seconds = store, shard_size, seal_seconds
         self._shard: ShardWriter | None = None
-        self._entries: list[Entry] = []
+        self._entries: dict[str, Entry] = {}  # by id, so that an image's last entry is its only one
         self._deadline = time.monotonic() + seal_seconds
         self._lock, self._closed = threading.RLock(), False
 
@@ -35,9 +53,11 @@ class StoreWriter:
 
     def add(self, source: Entry, regions: Regions) -> int:
         """Store an image, and return its record's checksum. `source` holds its id and the file that it came from."""
-        graph = regions.scene_graph
-        entry = source._replace(regions=len(regions), graph_source=graph.source if graph else None)
-        return self.add_records(entry, encode_regions(regions), encode_scene_graph(graph) if graph else None)
+        return self.add_encoded(source, encode_image(regions))
+
+    def add_encoded(self, source: Entry, image: EncodedImage) -> int:
+        entry = source._replace(regions=image.rows, graph_source=image.graph_source)
+        return self.add_records(entry, image.regions, image.graph)
 
     def add_records(self, entry: Entry, regions: bytes | bytearray, graph: bytes | bytearray | None) -> int:
         with self._open():
@@ -47,7 +67,7 @@ class StoreWriter:
             if graph is not None:
                 graph_slot, graph_checksum = self._shard.add(graph)
                 entry = entry._replace(graph_slot=graph_slot, graph_checksum=graph_checksum)
-            self._entries.append(entry)
+            self._entries[entry.id] = entry
         return checksum
 
     def replace_graph(self, stored: Entry, graph: SceneGraph, run: str | None) -> None:
@@ -56,23 +76,19 @@ class StoreWriter:
             self._shard = self._shard or ShardWriter(self._store / SHARDS)
             slot, checksum = self._shard.add(encode_scene_graph(graph))
             entry = stored._replace(graph_source=graph.source, graph_run=run, graph_slot=slot, graph_checksum=checksum)
-            self._entries.append(entry)
+            self._entries[entry.id] = entry
 
     def add_failure(self, source: Entry, reason: str) -> None:
         with self._open():
-            self._entries.append(source._replace(error=reason))
+            self._entries[source.id] = source._replace(error=reason)
 
     def seal(self) -> None:
         with self._lock:
-            shard, entries = self._shard, self._entries
-            self._shard, self._entries, self._deadline = None, [], time.monotonic() + self._seal_seconds
+            shard, entries = self._shard, list(self._entries.values())
+            self._shard, self._entries, self._deadline = None, {}, time.monotonic() + self._seal_seconds
             try:
-                name, places = shard.close() if shard else (None, [])
                 if entries:
-                    # The journal goes first, so that no sealed shard is ever left unaccounted for.
-                    write_journal(self._store, [_placed(entry, name, places) for entry in entries])
-                    if shard and name:
-                        shard.seal(name)
+                    self._publish(shard, entries)
             finally:
                 if shard:
                     shard.discard()
@@ -82,6 +98,31 @@ class StoreWriter:
         with self._lock:
             self._closed = True
             self.seal()
+
+    def _publish(self, shard: ShardWriter | None, entries: list[Entry]) -> None:
+        journal = journal_name(self._unit)
+
+        def header(places: list[Place], size: int) -> bytes:
+            placed = [_placed(entry, THIS_SHARD, places) for entry in entries]
+            return encode_header(journal, self._manifest, placed, size)
+
+        name, places = shard.close(header) if shard else (None, [])
+        self._require_same_store()
+        # The journal goes first, so that no sealed shard is ever left unaccounted for.
+        write_journal(self._store, journal, [_placed(entry, name, places) for entry in entries])
+        if shard and name:
+            shard.seal(name)
+
+    def _require_same_store(self) -> None:
+        """A worker can outlive its job. This is one read, where `read_manifest` would be several in a bucket."""
+        try:
+            now = msgspec.convert(json.loads((self._store / MANIFEST).read_bytes()), StoreManifest)
+        except FileNotFoundError:
+            raise DamagedError(self._store / MANIFEST, "is missing", STORE.cure) from None
+        except (ValueError, msgspec.ValidationError) as error:
+            raise DamagedError(self._store / MANIFEST, f"is damaged ({error})", STORE.cure) from error
+        if (record_facts(now), now.precision) != (record_facts(self._manifest), self._manifest.precision):
+            raise RegionfeatError(f"{self._store} has been replaced by a store of other features since this job began")
 
     @contextmanager
     def _open(self) -> Iterator[None]:

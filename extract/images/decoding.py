@@ -1,5 +1,6 @@
 """An image file to upright 8-bit RGB pixels."""
 
+import io
 import os
 import stat
 import struct
@@ -24,13 +25,13 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 warnings.filterwarnings("ignore", rf"Image size .* exceeds limit of {MOST_PIXELS} ", Image.DecompressionBombWarning)
 
 
-def decode_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
-    """Return the file's first frame as a viewer shows it: (height, width, 3)."""
+def decode_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
+    """Return the first frame of a file, or of its bytes, as a viewer shows it: (height, width, 3)."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
+        if not isinstance(source, bytes) and not stat.S_ISREG(os.stat(source).st_mode):
             raise OSError("not a regular file")  # Reading a pipe would wait for ever.
         # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
-        with open(path, "rb") as file, _open(file) as image:
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file, _open(file) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
@@ -40,7 +41,8 @@ def decode_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(_TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        reason = "the file is empty" if os.path.getsize(path) == 0 else "not an image in a supported format"
+        size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
+        reason = "the file is empty" if size == 0 else "not an image in a supported format"
         raise UnreadableImageError(reason) from error
     except Exception as error:  # Pillow's decoders report damage with many exception types.
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error) or repr(error)) from error

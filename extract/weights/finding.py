@@ -3,18 +3,21 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError, require_extra
 from regionfeat.data.io.checksums import read_checked
 from regionfeat.data.io.files import file_digest, read_json, read_text
+from regionfeat.data.io.locations import is_remote, location
 from regionfeat.data.manifests.folders import DETECTOR, kind_name
 from regionfeat.data.regions import Labels
 from regionfeat.extract.detectors.families import DETR, IMAGENET, VISUAL_GENOME, Family
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS, VISUAL_GENOME_WEIGHTS
 from regionfeat.extract.weights import published
 from regionfeat.extract.weights.architecture import Architecture
+from regionfeat.extract.weights.from_url import local_copy
 
 _IMAGENET_CLASSES = 1000
 _CHECKPOINT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -23,7 +26,7 @@ _LABEL_FILES = tuple(file.name for file in published.LABEL_LISTS)
 
 @dataclass(frozen=True)
 class Weights:
-    """A checkpoint on this machine. `source` is the name or absolute path that finds it again."""
+    """A checkpoint on this machine. `source` is the name, URL or absolute path that finds it again."""
 
     source: str
     family: Family
@@ -34,7 +37,11 @@ class Weights:
     checked_sha256: str | None = None  # if finding the checkpoint took hashing it
 
     def sha256(self) -> str:
-        return self.checked_sha256 or file_digest(self.checkpoint)
+        return self.checked_sha256 or self._hashed
+
+    @cached_property
+    def _hashed(self) -> str:
+        return file_digest(self.checkpoint)
 
     def files(self) -> dict[str, Path]:
         """Each under the name that it needs in a folder of weights."""
@@ -45,9 +52,11 @@ class Weights:
 
 
 def find_weights(name_or_path: str) -> Weights:
-    """Resolve a folder, a checkpoint file or a name, downloading on first use."""
-    path = Path(name_or_path).expanduser()
-    if path.exists():
+    """Resolve a folder, a checkpoint file, the URL of either, or a name, downloading on first use."""
+    path = location(name_or_path).expanduser()
+    if is_remote(path) and path.exists():
+        source, checkpoint = str(path), local_copy(_checkpoint_in(path), ("config.json", *_LABEL_FILES))
+    elif path.exists():
         source = os.path.abspath(path)
         checkpoint = _checkpoint_in(Path(source))
     elif name_or_path == VISUAL_GENOME_WEIGHTS:
@@ -68,10 +77,14 @@ def find_weights(name_or_path: str) -> Weights:
         return Weights(source, other[0], checkpoint, other[1], (config,))
     architecture = Architecture.read(checkpoint)
     if architecture and not all((checkpoint.parent / name).exists() for name in _LABEL_FILES):
-        raise WeightsUnavailableError(f"{checkpoint} needs its own {' and '.join(_LABEL_FILES)} beside it")
+        raise WeightsUnavailableError(
+            f"{source if is_remote(path) else checkpoint} needs its own {' and '.join(_LABEL_FILES)} beside it"
+        )
     if architecture:
         read_checked(checkpoint, required=False)
-    lists = tuple(_label_list(checkpoint.parent, file) for file in published.LABEL_LISTS)
+    lists = tuple(
+        _label_list(checkpoint.parent, file, source if is_remote(path) else None) for file in published.LABEL_LISTS
+    )
     return Weights(source, VISUAL_GENOME, checkpoint, _labels(*lists), lists, architecture)
 
 
@@ -162,14 +175,16 @@ def _timm_labels(config_path: Path) -> Labels:
     return Labels(tuple(lemmas[synset].split(",")[0].strip().lower() for synset in synsets))
 
 
-def _label_list(folder: Path, file: published.PublishedFile) -> Path:
+def _label_list(folder: Path, file: published.PublishedFile, url: str | None) -> Path:
     """A list beside the user's own checkpoint may hold any names."""
     if (folder / file.name).exists():
         return folder / file.name
     try:
         return published.fetch(file)
     except WeightsUnavailableError as error:
-        raise WeightsUnavailableError(f"{error}, or in {folder}") from error
+        raise WeightsUnavailableError(
+            f"{error}, or {f'with the checkpoint at {url}' if url else f'in {folder}'}"
+        ) from error
 
 
 def _read_vocabulary(path: Path) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import output_path, replacing
+from regionfeat.data.io.files import local_output_path, replacing
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
 from regionfeat.extract.weights.finding import find_weights
 
@@ -15,8 +15,8 @@ def download_weights(
     out: str | os.PathLike[str], weights: str | os.PathLike[str] = VISUAL_GENOME_WEIGHTS, *, overwrite: bool = False
 ) -> list[Path]:
     """Copy a detector's checkpoint and label names into `out`, which then serves as `weights`. Returns the files."""
-    folder = output_path(out)
-    sources = {folder / name: path for name, path in find_weights(os.fspath(weights)).files().items()}
+    folder = local_output_path(out, "a download")
+    sources = {folder / name: path for name, path in find_weights(str(weights)).files().items()}
     wanted = {
         target: source
         for target, source in sources.items()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regionfeat.data.errors import WeightsUnavailableError
+from regionfeat.data.io.environment import cache_folder
 from regionfeat.data.io.files import file_digest
 
 MIRROR = "REGIONFEAT_MIRROR"
@@ -48,7 +49,7 @@ LABEL_LISTS = (
 
 def fetch(file: PublishedFile) -> Path:
     """The file in the cache, whose hash has just been checked. Nothing is written if it is there already."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "regionfeat"
+    folder = cache_folder()
     path = folder / file.name
     try:
         if not file.is_at(path):

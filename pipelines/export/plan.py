@@ -18,7 +18,8 @@ from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.exchange.formats import WRITERS
 from regionfeat.data.exchange.receipts import FINAL, is_receipted, write_receipt
 from regionfeat.data.exchange.writing import DRAFT_SUFFIX, ExportPart, OneFileWriter, Writer
-from regionfeat.data.io.files import NewFiles, digest, output_path, publish, read_json, remove
+from regionfeat.data.io.files import NewFiles, digest, output_path, publish, read_json, remove, temporary_path
+from regionfeat.data.io.locations import is_remote, location
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
 from regionfeat.data.manifests.schemas import ExportManifest, ExportSettings, Origin
@@ -27,7 +28,7 @@ from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.numbering import store_numbering
 from regionfeat.data.store.reader import Store
 from regionfeat.pipelines.export.job import ExportJob
-from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
 
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
 
@@ -75,7 +76,7 @@ def export(
     if format not in WRITERS:
         raise SettingError(f"format must be one of {', '.join(WRITERS)}, not {format!r}")
     require_shard_size(shard_size)
-    dataset = Dataset(source) if kind_name(Path(source)) == DATASET.name else None
+    dataset = Dataset(source) if kind_name(location(source)) == DATASET.name else None
     if dataset and (renumber or not WRITERS[format].takes_questions):
         raise SettingError("a dataset exports only to parquet or webdataset, and with its own ids")
     store, out = dataset.store if dataset else Store(source), output_path(out)
@@ -86,7 +87,8 @@ def export(
     if not store:
         raise RegionfeatError(f"{store.path} holds no images")
     writer, runner_options = WRITERS[format](store, layout, features), RunnerOptions(workers, scheduler, beam_options)
-    if isinstance(writer, OneFileWriter) and writer.one_worker and (workers or scheduler or beam_options):
+    one_worker = isinstance(writer, OneFileWriter) and (writer.one_worker or is_remote(out))
+    if one_worker and (workers or scheduler or beam_options):
         _log.info("%s takes one writer at a time, so it is written by this process", format)
         runner_options = RunnerOptions()
     image_ids = dataset.examples(["image"])["image"].to_pylist() if dataset else list(store)
@@ -155,6 +157,20 @@ def _own_files(out: Path, manifest: ExportManifest) -> list[Path]:
     return receipted + [path for pattern in patterns for path in out.glob(pattern)]
 
 
+def _write_here_and_upload(store: Store, writer: OneFileWriter, out: Path, parts: list[ExportPart]) -> int:
+    """An object cannot be filled a part at a time."""
+    (here := temporary_path(out)).mkdir()
+    try:
+        rows = _write(store, None, writer, here, parts, RunnerOptions())
+        for name in writer.patterns:
+            for file in sorted((here / name).iterdir()) if (here / name).is_dir() else [here / name]:
+                publish(file, out / str(file.relative_to(here)))
+    finally:
+        remove(here)
+    write_receipt(out, FINAL, writer.patterns)
+    return rows
+
+
 def _write(
     store: Store,
     dataset: Dataset | None,
@@ -169,6 +185,8 @@ def _write(
         if is_receipted(out, FINAL):
             remove(writer.draft(out))
             return 0
+        if is_remote(out):
+            return _write_here_and_upload(store, writer, out, parts)
         remove(out / writer.file_name)
         if not (receipts.exists() and writer.draft(out).exists()):  # `receipts` is made once the draft is whole
             remove(receipts)
@@ -181,8 +199,8 @@ def _write(
     rows = sum(len(part.names) for part in pending)
     if pending:
         units = _with_questions(pending, dataset) if dataset else pending
-        with open_runner(runner_options, out) as runner:
-            runner.run(job, units, rows, "rows")
+        with open_runner(runner_options) as runner, showing_progress(job, len(pending), "parts"):
+            runner.run(job, units)
     if isinstance(writer, OneFileWriter):
         with NewFiles(out) as files:
             writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)

@@ -1,59 +1,94 @@
-"""The worker's side of `extract`: a list of image files in, sealed shards out."""
+"""The worker's side of `extract`: a list of images in, sealed shards out."""
 
 import dataclasses
-import itertools
-from collections import Counter
+import os
+import socket
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.regions import Regions
-from regionfeat.data.store.index import Entry, journaled
+from msgspec import to_builtins
+
+from regionfeat.data.errors import RegionfeatError, UnreadableImageError
+from regionfeat.data.io.files import digest
+from regionfeat.data.manifests.fingerprint import Fingerprint, require_same
+from regionfeat.data.manifests.folders import STORE, kind_name
+from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
+from regionfeat.data.store.defaults import SHARD_SIZE
+from regionfeat.data.store.index import Entry, JournalCounter, begin_index, journaled
+from regionfeat.data.store.reader import Failure, Store
+from regionfeat.data.store.records import EncodedImage
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.extract.hardware import usable_gpus
-from regionfeat.extract.images.given_boxes import GivenBoxes
-from regionfeat.extract.images.sources import ImageFile, printable
+from regionfeat.extract.hardware import claim_worker_slot, usable_gpus
+from regionfeat.extract.images.image_file import ImageFile, printable
 from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import MOST_IN_FLIGHT
+from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.scene import geometric_scene_graph
-from regionfeat.pipelines.runners.job import MOST_DEATHS, Attempt, Job, Scratch
+from regionfeat.pipelines.extract.pending import Holdings
+from regionfeat.pipelines.extract.supervisor import Supervisor
+from regionfeat.pipelines.extract.units import Unit
+from regionfeat.pipelines.runners.job import Job, Outcome, saving_on_release
 from regionfeat.pipelines.runners.process_tuning import is_own_main_thread, warming_heap
 
 if TYPE_CHECKING:
     from regionfeat.extract.image_extractor import ImageExtractor, Request
 
-_DEATHS_ALONE = 2
-_TAKEN, _ALONE = "taken", "alone"
-_KILLS = "it kills the worker that reads it, perhaps by a crash in the decoder or for lack of memory"
+_extracted_here: Counter[str] = Counter()  # by job: a driver that does its own work need not wait for a shard
 
 
-class Loaded(NamedTuple):
-    """What a worker's model turned out to be."""
+class WorkerModel:
+    """The detector that a worker has loaded, and what it was made from."""
 
-    device: str
-    precision: str
-    feature_width: int
+    def __init__(self, recipe: Recipe, supervisor: Supervisor, precision: str | None) -> None:
+        self.recipe, self.supervisor, self.asked_precision = recipe, supervisor, precision
+        self._holdings: Holdings | None = None
+        with ThreadPoolExecutor(1) as meanwhile:  # Hashing the weights takes a while.
+            fingerprint = meanwhile.submit(recipe.fingerprint)
+            try:
+                self.loaded, self.fingerprint = supervisor.loaded(), fingerprint.result()
+            except BaseException:
+                supervisor.close()
+                raise
+
+    def holdings(self, store: Path) -> Holdings:
+        """What the store held when this worker first looked."""
+        self._holdings = self._holdings or Holdings(Store(store))
+        return self._holdings
+
+    def close(self) -> None:
+        self.supervisor.close()
 
 
-class Unit(NamedTuple):
-    images: list[ImageFile]
-    boxes: list[GivenBoxes]  # one for each image, or none at all
+class ExtractJob(Job[WorkerModel, Unit]):
+    """Each worker finds the weights for itself, and is refused by the store if they are others."""
 
-
-class ExtractJob(Job["ImageExtractor", Unit]):
-    def __init__(self, store: Path, recipe: Recipe, precision: str | None, scratch: Scratch) -> None:
+    def __init__(self, store: Path | None, settings: ExtractionSettings, isolated: bool = True) -> None:
         super().__init__()
-        self.store, self.recipe, self.precision, self.scratch = store, recipe, precision, scratch
+        self.store, self.settings, self.isolated = store, settings, isolated
+        self.shard_size = SHARD_SIZE
         self.threads: Callable[[], int] | None = None  # asked on each worker
+        self._began, self._counter = time.time_ns(), JournalCounter()
+        self._found: tuple[tuple[str, int], Recipe] | None = None
 
-    def load_model(self) -> "ImageExtractor":
-        settings = self.recipe.settings
+    def reuse(self, recipe: Recipe) -> None:
+        """Spare a worker in this same process from finding the weights again."""
+        self._found = _this_process(), recipe
+
+    def load_model(self) -> WorkerModel:
+        is_settled = self.store is not None and kind_name(self.store) == STORE.name
+        return self._load(STORE.read_manifest(self.store).precision if self.store and is_settled else None)
+
+    def load_extractor(self, recipe: Recipe, precision: str | None) -> "ImageExtractor":
+        """In the detector's own process."""
+        settings = recipe.settings
         # The reference engine runs as it comes. The tuned one will need about three times its checkpoint.
         warm = is_own_main_thread() and settings.engine == "tuned"
-        with warming_heap(3 * self.recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
+        with warming_heap(3 * recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
             import torch
 
             from regionfeat.extract.image_extractor import ImageExtractor
@@ -61,68 +96,100 @@ class ExtractJob(Job["ImageExtractor", Unit]):
         if self.threads:
             torch.set_num_threads(self.threads())
         if settings.device in (None, "auto", "cuda") and (gpus := usable_gpus()) > 1:
-            settings = dataclasses.replace(settings, device=f"cuda:{self.scratch.claim_worker_slot() % gpus}")
-        scene_graph = partial(geometric_scene_graph, confidence=self.recipe.weights.family.graph_confidence)
-        return ImageExtractor(dataclasses.replace(self.recipe, settings=settings), scene_graph, self.precision)
+            settings = dataclasses.replace(settings, device=f"cuda:{claim_worker_slot() % gpus}")
+        scene_graph = partial(geometric_scene_graph, confidence=recipe.weights.family.graph_confidence)
+        return ImageExtractor(dataclasses.replace(recipe, settings=settings), scene_graph, precision)
 
-    def describe_model(self) -> Loaded:
-        model = self.model()
-        return Loaded(str(model.device), model.precision, model.feature_width)
+    def work(self, model: WorkerModel, unit: Unit) -> Outcome:
+        assert self.store is not None
+        manifest = self._join_store(self.store, model)
+        if not (unit.images or unit.archive):
+            return Outcome(0, device=model.loaded.device)
+        name = f"{self._began:020}-{digest([unit.archive, [image.id for image in unit.images]])}-"
+        errors = journaled(self.store, unit=name)  # of what an earlier attempt finished
+        holdings = model.holdings(self.store) if unit.archive else None  # The driver could not look for these.
 
-    def settle(self, choices: list[str]) -> None:
-        """Adopt the first worker's precision. If others chose otherwise, all load their models again."""
-        self.precision = choices[0]
-        if len(set(choices)) > 1:
-            self.token += "-settled"
+        def is_wanted(image: ImageFile) -> bool:
+            return image.id not in errors and (holdings is None or holdings.lacks(image))
 
-    def work(self, model: "ImageExtractor", unit: Unit, attempt: Attempt) -> None:
-        """The images that were in flight when a worker died are then tried alone, to find which was to blame."""
-        finished = journaled(self.store) if attempt.earlier_notes else {}
-        if len(finished) >= MOST_DEATHS and set(finished.values()) == {_KILLS}:
-            raise RegionfeatError(f"each of {len(finished)} images has killed its worker; is there memory enough?")
-        left = [number for number, image in enumerate(unit.images) if image.id not in finished]
-        suspects, deaths = _read_attempt_log(attempt.earlier_notes)
+        writer = StoreWriter(self.store, self.shard_size, unit=name, manifest=manifest)
+        with saving_on_release(writer.close), writer:
+            for image, outcome in self.extract(model, unit, is_wanted):
+                source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
+                if isinstance(outcome, str):
+                    errors[image.id] = printable(outcome)
+                    writer.add_failure(source, printable(outcome))
+                else:
+                    errors[image.id] = None
+                    writer.add_encoded(source, outcome)
+                _extracted_here[self.token] += 1
+        failed = [Failure(image_id, error) for image_id, error in errors.items() if error]
+        return Outcome(len(errors), failed, model.loaded.device)
 
-        def extract(numbers: list[int], word: str) -> None:
-            def paths() -> Iterator["Request"]:
-                for number in numbers:
-                    attempt.note(f"{word} {number}")
-                    path = unit.images[number].path
-                    yield (path, unit.boxes[number]) if unit.boxes else path
+    def extract(
+        self, model: WorkerModel, unit: Unit, is_wanted: Callable[[ImageFile], bool] = bool
+    ) -> Iterator[tuple[ImageFile, EncodedImage | str]]:
+        """Each image with its records, or with why it has none."""
+        in_hand, unreadable = deque[ImageFile](), list[tuple[ImageFile, str]]()
 
-            for number, (_, outcome) in zip(numbers, model.outcomes(paths()), strict=True):
-                store(number, outcome)
+        def requests() -> Iterator["Request"]:
+            for image, content in unit.read(is_wanted, self.store):
+                if isinstance(content, UnreadableImageError):
+                    unreadable.append((image, str(content)))
+                else:
+                    in_hand.append(image)
+                    yield (content, unit.boxes[image.id]) if unit.boxes else content
 
-        def store(number: int, outcome: Any) -> None:
-            image = unit.images[number]
-            source = Entry(image.id, printable(image.path), image.size, image.mtime_ns)
-            if isinstance(outcome, Regions):
-                writer.add(source, outcome)
-            else:
-                writer.add_failure(source, printable(str(outcome)))
-            attempt.advance(1)
+        for outcome in model.supervisor.outcomes(requests()):
+            yield in_hand.popleft(), outcome
+        yield from unreadable
 
-        with attempt.scratch.saving_on_stop((writer := StoreWriter(self.store, len(unit.images))).close), writer:
-            for suspected, numbers in itertools.groupby(left, suspects.__contains__):
-                if not suspected:
-                    extract(list(numbers), _TAKEN)
-                    continue
-                for number in numbers:
-                    writer.seal()
-                    if deaths[number] >= _DEATHS_ALONE:
-                        store(number, _KILLS)
-                    else:
-                        extract([number], _ALONE)
-                    writer.seal()
+    def items_written(self) -> int:
+        assert self.store is not None
+        return _extracted_here.get(self.token) or self._counter(self.store)
+
+    def _load(self, precision: str | None) -> WorkerModel:
+        where, recipe = self._found or (None, None)
+        if recipe is None or where != _this_process():
+            recipe = Recipe.from_settings(self.settings)
+        return WorkerModel(
+            recipe, Supervisor(partial(self.load_extractor, recipe, precision), self.isolated), precision
+        )
+
+    def _join_store(self, store: Path, model: WorkerModel) -> StoreManifest:
+        """The first worker to come makes the store, and so settles its one precision for the others."""
+        weights, loaded = model.recipe.weights, model.loaded
+        if kind_name(store):
+            manifest = STORE.read_manifest(store)
+        else:
+            wanted = StoreManifest(
+                complete=False,
+                fingerprint=model.fingerprint,
+                weights=weights.source,
+                precision=loaded.precision,
+                dtype=self.settings.dtype,
+                feature_width=loaded.feature_width,
+                labels=LabelNames(*weights.labels),
+            )
+            manifest = STORE.create_manifest(store, wanted)
+        require_same_recipe(store, manifest, model.recipe, model.fingerprint)
+        if not manifest.complete:
+            begin_index(store)
+        if manifest.precision not in (loaded.precision, model.asked_precision):
+            model.close()
+            vars(model).update(vars(self._load(manifest.precision)))
+        return manifest
 
 
-def _read_attempt_log(notes: list[str]) -> tuple[set[int], Counter[int]]:
-    """The images that may have killed a worker, and how often each has done so alone."""
-    suspects: set[int] = set()
-    deaths: Counter[int] = Counter()
-    for word, lines in itertools.groupby(map(str.split, notes), lambda words: words[0]):
-        if word == _TAKEN:
-            suspects.update([int(number) for _, number in lines][-MOST_IN_FLIGHT:])
-        elif word == _ALONE:
-            deaths.update(int(number) for _, number in lines)
-    return suspects, deaths
+def require_same_recipe(store: Path, manifest: StoreManifest, recipe: Recipe, fingerprint: Fingerprint) -> None:
+    if manifest.weights is None:
+        raise RegionfeatError(f"{store} was imported. Extract into another --out, and `merge` the two")
+    precision = manifest.precision if recipe.takes_shortcuts else "fp32"
+    recorded = {**to_builtins(manifest.fingerprint), "dtype": manifest.dtype, "precision": manifest.precision}
+    given = {**to_builtins(fingerprint), "dtype": recipe.settings.dtype, "precision": precision}
+    cure = "Use the same settings, another --out, or --overwrite"
+    require_same(recorded, given, f"these settings are not those of {store}", cure)
+
+
+def _this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()

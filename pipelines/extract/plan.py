@@ -5,35 +5,37 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import Paths, as_paths, output_path
-from regionfeat.data.manifests.fingerprint import require_same
+from regionfeat.data.io.files import output_path
+from regionfeat.data.io.locations import Paths, as_paths, is_url
 from regionfeat.data.manifests.folders import STORE, staged
-from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
+from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.gaps import StoreJob
-from regionfeat.data.store.index import fold_journal, folding, forget_failures, journaled
+from regionfeat.data.store.index import Entry, fold_journal, folding, forget_failures, journaled
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.extract.hardware import nvidia_gpus, requested_threads, share_of_cores, usable_gpus
+from regionfeat.extract.images.archives import archive_of
 from regionfeat.extract.images.box_files import find_boxes, require_same_boxes
 from regionfeat.extract.images.given_boxes import GivenBoxes
-from regionfeat.extract.images.sources import ImageFile, Partition, find_images, printable
+from regionfeat.extract.images.image_file import ImageFile, printable
+from regionfeat.extract.images.sources import Archive, Found, Partition, find_images, require_images
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.pipelines.extract.job import ExtractJob, Unit
+from regionfeat.pipelines.extract.job import ExtractJob, require_same_recipe
+from regionfeat.pipelines.extract.listings import read_listing
 from regionfeat.pipelines.extract.pending import still_to_do
+from regionfeat.pipelines.extract.units import Unit, units_of
 from regionfeat.pipelines.relating import replace_edges, require_no_learned_edges
-from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
 from regionfeat.pipelines.runners.worker_process import WorkerProcess
 
 _UNITS_PER_WORKER = 16  # at least, so that all finish at about the same time
@@ -72,7 +74,7 @@ def extract_images(
     """Store the regions of every image that is new, changed or failed before.
 
     Args:
-        images: folders, image files, or text files of paths.
+        images: folders, image files, archives, or text files of paths. Any may be a URL.
         out: the store, which is made if need be.
         boxes: annotation files, tables or stores whose boxes are to be the regions. Images with none are left out.
         relations: a relation run, or "geometric", which then gives every image in the store its edges.
@@ -90,11 +92,9 @@ def extract_images(
     checked = ExtractionSettings(**settings, given_boxes=bool(box_files))
     runner_options = RunnerOptions(workers, scheduler, beam_options)
     inputs, share = as_paths(images), None if part is None else Partition.parse(part)
-    found = find_images(inputs, root, share)
-    if not (found.images or found.in_other_parts):
-        raise RegionfeatError(f"no images in {', '.join(map(os.fspath, inputs))} ({found.skipped:,} other files)")
-    if found.images and not found.in_other_parts and all(image.size < 0 for image in found.images):
-        raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
+    # Boxes are matched to ids before the work begins, so with them every archive is listed first.
+    search = partial(find_images, inputs, root, share, None if box_files else partial(read_listing, out))
+    require_images(found := search(), inputs)
     edges = None if relations is None else RelationSource(relations)
     recipe = Recipe.from_settings(checked)
     if edges:
@@ -110,21 +110,24 @@ def extract_images(
         if replaces:
             manifest = None
         elif manifest:
-            _require_same_recipe(out, manifest, recipe)
+            require_same_recipe(out, manifest, recipe, recipe.fingerprint())
             fold_journal(out)
-            forget_failures(out, lambda entry: entry.source_bytes >= 0 and not os.path.lexists(entry.source))
+            forget_failures(out, partial(_is_stale, {printable(archive.file.path) for archive in found.archives}))
             store = Store(out)
-            pending, store_job = (
-                _left_to_add(store, pending, given, edges),
-                StoreJob(out, _settled(store, found.images)),
-            )
+            pending = _left_to_add(store, pending, found, given, edges)
+            store_job = StoreJob(out, _settled(store, found))
             del store
         with folding(out):
-            if pending or not manifest:
-                runner_options = _default_workers(runner_options, recipe, len(pending))
-                manifest = _run(pending, given, out, recipe, manifest, shard_size, runner_options, store_job, replaces)
-            attempted, skipped = len(pending), found.skipped
-            del found, pending  # A million of them take as much memory as the index.
+            work = _Work(pending, given, found.unlisted, share)
+            if pending or found.unlisted or not manifest:
+                runner_options = _default_workers(runner_options, recipe, work.about_how_many())
+                manifest = _run(work, out, recipe, shard_size, runner_options, store_job, replaces)
+            attempted = len(pending)
+            if found.unlisted:  # The workers have listed them now.
+                require_images(found := search(), inputs)
+                attempted, total = len(journaled(out)), len(found.images)
+            skipped = found.skipped
+            del found, pending, work  # A million of them take as much memory as the index.
             failed = _failures(out)
         related = replace_edges(out, edges, shard_size) if edges else 0
         parts = sorted({*manifest.parts, str(share)} if share else manifest.parts)
@@ -136,9 +139,39 @@ def extract_images(
     return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related, gaps)
 
 
-def _settled(store: Store, images: list[ImageFile]) -> Iterator[str]:
+class _Work(NamedTuple):
+    images: list[ImageFile]
+    boxes: dict[str, GivenBoxes]
+    unlisted: list[Archive]
+    part: Partition | None
+
+    def about_how_many(self) -> int:
+        return len(self.images) + SHARD_SIZE * len(self.unlisted)
+
+    def units(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[Unit]:
+        """`start` and `stop` count the images, and then the unlisted archives."""
+        images = self.images[start:stop]
+        yield from units_of(images, size, self.boxes)
+        for number, archive in enumerate(self.unlisted, len(self.images)):
+            if number >= start and (stop is None or number < stop):
+                yield Unit(archive=archive, part=self.part)
+
+    def inputs(self) -> tuple[list[str], list[str]]:
+        """Their ids and their sources."""
+        files = [*self.images, *(archive.file for archive in self.unlisted)]
+        return [file.id for file in files], [printable(file.path) for file in files]
+
+
+def _is_stale(archives: set[str], failed: Entry) -> bool:
+    """Whether its file is gone, or its archive is about to be read again."""
+    file = archive_of(failed.source) or failed.source
+    return file in archives or (failed.source_bytes >= 0 and not is_url(file) and not os.path.lexists(file))
+
+
+def _settled(store: Store, found: Found) -> Iterator[str]:
     yield from store.entries["id"].to_pylist()
-    yield from (image.id for image in images)
+    yield from (image.id for image in found.images)
+    yield from (archive.file.id for archive in found.archives)
 
 
 def _failures(store: Path) -> list[Failure]:
@@ -147,29 +180,20 @@ def _failures(store: Path) -> list[Failure]:
 
 
 def _nothing_extracted(failed: list[Failure]) -> RegionfeatError:
-    return RegionfeatError(f"no image could be extracted. The first, {failed[0].id}: {failed[0].reason}")
+    first = "".join(f". The first, {failure.id}: {failure.reason}" for failure in failed[:1])
+    return RegionfeatError(f"no image could be extracted{first}")
 
 
 def _left_to_add(
-    store: Store, images: list[ImageFile], given: dict[str, GivenBoxes], edges: RelationSource | None
+    store: Store, images: list[ImageFile], found: Found, given: dict[str, GivenBoxes], edges: RelationSource | None
 ) -> list[ImageFile]:
     """Refuses boxes or edges that would not go with those stored."""
     pending = still_to_do(images, store)
-    if pending and not edges:
+    if (pending or found.unlisted) and not edges:
         require_no_learned_edges(store)
     if given:
         require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), store)
     return pending
-
-
-def _require_same_recipe(out: Path, manifest: StoreManifest, recipe: Recipe) -> None:
-    if manifest.weights is None:
-        raise RegionfeatError(f"{out} was imported. Extract into another --out, and `merge` the two")
-    precision = manifest.precision if recipe.takes_shortcuts else "fp32"
-    recorded = {**to_builtins(manifest.fingerprint), "dtype": manifest.dtype, "precision": manifest.precision}
-    given = {**to_builtins(recipe.fingerprint()), "dtype": recipe.settings.dtype, "precision": precision}
-    cure = "Use the same settings, another --out, or --overwrite"
-    require_same(recorded, given, f"these settings are not those of {out}", cure)
 
 
 def _default_workers(runner_options: RunnerOptions, recipe: Recipe, images: int) -> RunnerOptions:
@@ -183,73 +207,56 @@ def _default_workers(runner_options: RunnerOptions, recipe: Recipe, images: int)
 
 
 def _run(
-    images: list[ImageFile],
-    given: dict[str, GivenBoxes],
+    work: _Work,
     out: Path,
     recipe: Recipe,
-    manifest: StoreManifest | None,
     shard_size: int,
     runner_options: RunnerOptions,
     store_job: StoreJob,
     replaces: bool,
 ) -> StoreManifest:
-    """Returns the store's manifest, which is made here if `manifest` is None."""
-    with open_runner(runner_options, out) as runner, ThreadPoolExecutor(1) as meanwhile:
-        # Hashing the weights takes a while. A store that exists has been checked against them already.
-        fingerprint = meanwhile.submit(recipe.fingerprint) if manifest is None else None
-        job = ExtractJob(out.resolve(), recipe, manifest.precision if manifest else None, runner.scratch)
+    """Returns the store's manifest, which a worker makes if there is none."""
+    settings = dataclasses.replace(recipe.settings, weights=recipe.weights.source)
+    (job := ExtractJob(out.resolve(), settings, isolated=runner_options.workers != 0)).reuse(recipe)
+    with open_runner(runner_options) as runner, ExitStack() as stack:
+        workers = len(runner.hosts)
         if runner_options.scheduler:  # Dask gives each of its workers one thread, however many cores there are.
             wish, neighbours = requested_threads(), max(Counter(runner.hosts).values(), default=1)
             job.threads = partial(int, wish) if wish else partial(share_of_cores, neighbours, confined_apart=True)
-        models = runner.on_each_worker(job.describe_model)  # before anything is overwritten: weights may be refused
-        if manifest is None:
-            assert fingerprint
-            job.settle([model.precision for model in models])
-            manifest = StoreManifest(
-                complete=False,
-                fingerprint=fingerprint.result(),
-                weights=recipe.weights.source,
-                precision=job.precision,
-                dtype=recipe.settings.dtype,
-                feature_width=models[0].feature_width,
-                labels=LabelNames(*recipe.weights.labels),
-            )
-        workers, devices = len(runner.hosts), ", ".join(sorted({model.device for model in models}))
-        many = f", with {workers} workers" if workers > 1 else ""
-        _log.info("Extracting %s images on %s in %s%s", f"{len(images):,}", devices, models[0].precision, many)
+        job.shard_size = size = shard_size
         if workers > 1 or runner_options.scheduler:
-            shard_size = max(1, min(shard_size, len(images) // (max(workers, 1) * _UNITS_PER_WORKER)))
+            size = max(1, min(shard_size, len(work.images) // (max(workers, 1) * _UNITS_PER_WORKER)))
 
-        def extract(chosen: list[ImageFile]) -> None:
-            pieces = (chosen[start : start + shard_size] for start in range(0, len(chosen), shard_size))
-            units = (Unit(piece, [given[image.id] for image in piece] if given else []) for piece in pieces)
-            runner.run(job, units, len(images), "images")
+        def extract(start: int, stop: int | None = None) -> None:
+            runner.run(job, work.units(size, start, stop))
 
+        job.store = target = (stack.enter_context(staged(out)) if replaces else out).resolve()
+        devices = sorted({str(outcome.device) for outcome in runner.run(job, [Unit()] * max(workers, 1))})
+        manifest = STORE.read_manifest(target)
+        counts = {"images": len(work.images), "archives": len(work.unlisted)}
+        what = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "0 images"
+        many = f", with {workers} workers" if workers > 1 else ""
+        _log.info("Extracting %s on %s in %s%s", what, ", ".join(devices) or "Beam's workers", manifest.precision, many)
+        stack.enter_context(showing_progress(job, None if work.unlisted else len(work.images), "images"))
         tried = 0
         if replaces:
-            with staged(out) as replacement:
-                STORE.write_manifest(replacement, manifest)
-                fold_journal(replacement)
-                job.store = replacement.resolve()
-                tried = _until_one_is_stored(images, extract, replacement)
-                STORE.replace(out, replacement)
-                job.store = out.resolve()
-        store_job.begin(manifest, [image.id for image in images], [printable(image.path) for image in images])
-        if not replaces:  # or the failures so far would leave the journal, from which they are reported
-            fold_journal(out)
-        if tried < len(images):
-            extract(images[tried:])
+            tried = _until_one_is_stored(sum(counts.values()), extract, target)
+            STORE.replace(out, target)
+            job.store = out.resolve()
+        store_job.begin(manifest, *work.inputs())
+        if tried < sum(counts.values()):
+            extract(tried)
     return manifest
 
 
-def _until_one_is_stored(images: list[ImageFile], extract: Callable[[list[ImageFile]], None], store: Path) -> int:
-    """Extract ever more of the images, and return how many were tried."""
+def _until_one_is_stored(inputs: int, extract: Callable[[int, int], None], store: Path) -> int:
+    """Extract ever more of the inputs, and return how many were tried."""
     tried = 0
-    while tried < len(images):
-        extract(batch := images[tried : 4 * tried + 1])
-        tried += len(batch)
-        if len(_failures(store)) < tried:
+    while tried < inputs:
+        start, tried = tried, min(4 * tried + 1, inputs)
+        extract(start, tried)
+        if None in journaled(store).values():
             return tried
-    if images:
+    if inputs:
         raise _nothing_extracted(_failures(store))
     return 0

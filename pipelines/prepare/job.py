@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from regionfeat.data.dataset.reader import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, part_path
+from regionfeat.data.dataset.reader import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, IMAGES, part_path
 from regionfeat.data.io.tables import write_table
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.records import decode_scene_graph
 from regionfeat.graphs.columns import analyse_scenes, analyse_sentences
 from regionfeat.graphs.parsing import Parser
-from regionfeat.pipelines.runners.job import Attempt, Job
+from regionfeat.pipelines.runners.job import Job, Outcome
 
 
 class DatasetPart(NamedTuple):
@@ -51,10 +51,13 @@ class PrepareJob(Job[Tools, DatasetPart]):
     def load_model(self) -> Tools:
         return Tools(self.store, self.parser)
 
-    def work(self, model: Tools, unit: DatasetPart, attempt: Attempt) -> None:
+    def work(self, model: Tools, unit: DatasetPart) -> Outcome:
         table = self._examples(unit.rows, model.parser) if unit.table == EXAMPLES else self._images(unit.rows, model)
         write_table(part_path(self.dataset, unit.table, unit.number), table)
-        attempt.advance(len(table))
+        return Outcome(len(table))
+
+    def items_written(self) -> int:
+        return sum(len(list((self.dataset / table).glob("*.parquet"))) for table in (EXAMPLES, IMAGES))
 
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
         sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct sentence is parsed once
@@ -64,6 +67,7 @@ class PrepareJob(Job[Tools, DatasetPart]):
 
     def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
         image_ids = rows["image"].to_pylist()
+        tools.store.fetch(rows["image"].filter(rows["annotated"].is_null()).to_pylist(), regions=False)
         scenes = (
             tools.store.scene_graph(image_id) if annotated is None else decode_scene_graph(annotated)
             for image_id, annotated in zip(image_ids, rows["annotated"].to_pylist(), strict=True)

@@ -12,7 +12,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.annotations.records import UNITS, Annotation
+from regionfeat.data.annotations.records import Annotation
 from regionfeat.data.dataset.reader import (
     EXAMPLE_SCHEMA,
     EXAMPLES,
@@ -24,7 +24,8 @@ from regionfeat.data.dataset.reader import (
 )
 from regionfeat.data.dataset.words import TOKENISER, caption_tokens, tokenise
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import Paths, as_paths, digest, file_digest, output_path
+from regionfeat.data.io.files import digest, file_digest, output_path
+from regionfeat.data.io.locations import Paths, as_paths, local_path, local_paths, reference_to
 from regionfeat.data.io.tables import among, is_intact, table_of
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, kind_name, staged
@@ -50,7 +51,7 @@ from regionfeat.pipelines.prepare.choices import PreparationSettings
 from regionfeat.pipelines.prepare.job import DatasetPart, PrepareJob
 from regionfeat.pipelines.prepare.join import Joined, annotated_graphs, join, report_answers, report_captions
 from regionfeat.pipelines.runners.job import release_model
-from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
+from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
 
 _PART_ROWS = 10_000
 _INPUT_SCHEMA = pa.schema([*list(EXAMPLE_SCHEMA)[: EXAMPLE_SCHEMA.get_field_index("words")], ("sentence", pa.string())])
@@ -103,11 +104,11 @@ def prepare_dataset(
     settings = PreparationSettings().overridden(choices)
     runner_options, opened, out = RunnerOptions(workers, scheduler, beam_options), Store(store), output_path(out)
     opened.require_finished(settings.partial)
-    source = read_annotations(as_paths(annotations), split, format)
+    source = read_annotations(local_paths(annotations, "annotations"), split, format)
     rule, tokeniser = _rules(None if overwrite else out, source.format, settings.match)
     finder = finder_in(opened, settings.images, settings.numbers)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
-    graphs = annotated_graphs(paths, finder, joined) if (paths := as_paths(scene_graphs)) else {}
+    graphs = annotated_graphs(paths, finder, joined) if (paths := local_paths(scene_graphs, "scene graphs")) else {}
     questions, image_ids = joined.questions, list(joined.known_as)
     origin = ("annotated", None) if graphs else _graph_origin(opened, image_ids)
     captioning = source.task == "captioning"
@@ -121,9 +122,10 @@ def prepare_dataset(
 
     model = None if settings.parser.lower() == NO_PARSER else settings.parser
     job = PrepareJob(out.resolve(), opened.path, model, settings.walks, settings.walk_length)
-    tools = job.model()
+    with job.loaded() as tools:
+        parser = tools.parser
     names = _node_names(opened, image_ids, graphs, origin[0])
-    word_vectors, vectors_name = _word_vectors(_words(examples, names, tokeniser), vectors, tools.parser)
+    word_vectors, vectors_name = _word_vectors(_words(examples, names, tokeniser), vectors, parser)
     summary = AnnotationSummary(
         source.format,
         source.split,
@@ -132,14 +134,14 @@ def prepare_dataset(
         digest=digest([questions, joined.known_as, graphs]),
         numbered_images=source.numbers_its_images() if captioning else None,
     )
-    parser_name = tools.parser.name if tools.parser else None
+    parser_name = parser.name if parser else None
     manifest = DatasetManifest(
         complete=False,
         partial=opened.named_gaps(),
         id="",
         task=source.task,
         match=rule,
-        store=os.path.relpath(opened.path, out.resolve()),
+        store=reference_to(opened.path, out),
         fingerprint=opened.manifest.fingerprint,
         annotations=summary,
         records=digest([opened.checksums(image_id) for image_id in image_ids]),
@@ -209,6 +211,7 @@ def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGr
         return {name for graph in annotated.values() for name in flatten_scene_graph(graph).nodes}
     names = {*store.labels.objects, *store.labels.attributes, *PREDICATES}
     if source == "learned":  # Only the graphs say which predicates their head had.
+        store.fetch(image_ids, regions=False)
         graphs = filter(None, map(store.scene_graph, image_ids))
         names.update(relation.predicate for graph in graphs for relation in graph.relations)
     return names
@@ -224,7 +227,8 @@ def _word_vectors(
 ) -> tuple[WordVectors | None, str | None]:
     """The vectors, and a name that tells their source from any other."""
     if glove is not None:
-        found, name = read_glove(Path(glove), words), f"file {file_digest(Path(glove))[:16]}"
+        file = local_path(glove, "word vectors")
+        found, name = read_glove(file, words), f"file {file_digest(file)[:16]}"
     elif parser and (own := parser.word_vectors(words)):
         found, name = own, parser.name
     else:
@@ -259,9 +263,8 @@ def _write(
         DATASET.write_manifest(out, manifest)
         for table in (EXAMPLES, IMAGES):
             (out / table).mkdir(exist_ok=True)
-        with open_runner(runner_options, out) as runner:
-            unit = f"{UNITS[manifest.task]}s and images"
-            runner.run(job, pending, sum(len(part.rows) for part in pending), unit)
+        with open_runner(runner_options) as runner, showing_progress(job, len(pending), "parts"):
+            runner.run(job, pending)
     release_model()
     if vectors:
         write_vectors(out, vectors)

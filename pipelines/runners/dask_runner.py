@@ -6,7 +6,7 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,15 +18,16 @@ from distributed.security import Security
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.extract.hardware import requested_threads, share_of_cores
-from regionfeat.pipelines.runners.job import Job, Scratch, Ticket, release_model
-from regionfeat.pipelines.runners.runner import A_WORKER_DIED, Result, Runner, RunnerOptions
+from regionfeat.pipelines.runners.job import Job, Outcome, Unit, release_model
+from regionfeat.pipelines.runners.runner import Runner, RunnerOptions
 from regionfeat.pipelines.runners.worker_process import WorkerDiedError, WorkerProcess
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
 _START_SECONDS = 300
+_MOST_RESTARTS = 1000
 _PLAIN_AND_PATIENT = {
-    "distributed.scheduler.allowed-failures": 10**6,  # Each unit's attempt log decides when to give up.
+    "distributed.scheduler.allowed-failures": 7,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -37,30 +38,24 @@ _log = logging.getLogger(__name__)
 
 
 class _DaskRunner(Runner):
-    def __init__(self, scratch: Scratch, client: Any) -> None:
-        super().__init__(scratch)
+    def __init__(self, client: Any) -> None:
+        super().__init__()
         self._client = client
-        self.hosts = [worker["host"] for worker in self._workers().values()]
+        self.hosts = [worker["host"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
 
-    def _workers(self) -> dict[str, Any]:
-        return self._client.scheduler_info(n_workers=-1)["workers"]
+    def run(self, job: Job[Any, Unit], units: Iterable[Unit]) -> list[Outcome]:
+        from regionfeat.pipelines.runners.beam_pipeline import dask_pipeline
 
-    def _call(self, function: Callable[[], Result]) -> list[Result]:
-        self._client.wait_for_workers(1)
-        options = {"pure": False, "allow_other_workers": True}
-        results = []
-        for future in [self._client.submit(function, workers=[address], **options) for address in self._workers()]:
+        pipeline = dask_pipeline(job, list(units), self._client.scheduler.address)
+        for _ in range(_MOST_RESTARTS):  # Dask gives up on a unit that has seen a few deaths, whatever their cause.
+            before = job.items_written()
             with suppress(distributed.KilledWorker):
-                results.append(future.result())
-        return results
+                return self._outcomes(pipeline.run())
+            if job.items_written() == before:
+                break
+        raise RegionfeatError("workers keep dying; are they running out of memory? Run the same command to resume")
 
-    def _execute(self, job: Job[Any, Any], tickets: list[Ticket]) -> None:
-        from regionfeat.pipelines.runners import beam_pipeline  # noqa: I001 - first, since it quietens Beam's import
-        from apache_beam.runners.dask.dask_runner import DaskRunner
-
-        # Beam's default partition is 128 tickets, which would leave most workers idle.
-        flags = [f"--dask_client_address={self._client.scheduler.address}", "--dask_partition_size=1"]
-        result = beam_pipeline.build(job, self.scratch, tickets, flags, DaskRunner()).run()
+    def _outcomes(self, result: Any) -> list[Outcome]:
         with closing(result.client):
             deserted = False
             while not all(future.done() for future in result.futures):
@@ -69,14 +64,11 @@ class _DaskRunner(Runner):
                 was_deserted, deserted = deserted, not self._client.nthreads()
                 if deserted and not was_deserted:
                     _log.warning("No worker is left; waiting for one to join")
-            try:
-                result.wait_until_finish()
-            except distributed.KilledWorker as error:
-                raise WorkerDiedError from error
+            return [Outcome(*outcome) for future in result.futures for outcome in future.result()]
 
 
 @contextmanager
-def connect(runner_options: RunnerOptions, scratch: Scratch) -> Iterator[Runner]:
+def connect(runner_options: RunnerOptions) -> Iterator[Runner]:
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         address = runner_options.scheduler or stack.enter_context(_local_cluster(runner_options.workers or 1))
@@ -93,15 +85,13 @@ def connect(runner_options: RunnerOptions, scratch: Scratch) -> Iterator[Runner]
         except TimeoutError as error:
             raise RegionfeatError("the workers did not start; is there memory enough for so many?") from error
         try:
-            yield _DaskRunner(scratch, client)
+            yield _DaskRunner(client)
         except (Exception, asyncio.CancelledError) as error:
             if client.status != "running" or isinstance(error, CommClosedError | distributed.CancelledError):
                 raise RegionfeatError(f"the Dask scheduler at {address} was lost; run again to resume") from error
             raise
         finally:
-            if (
-                runner_options.scheduler and client.status == "running"
-            ):  # Its workers live on, and should not keep the model.
+            if client.status == "running":
                 with suppress(OSError):
                     client.run(release_model, on_error="ignore")
 
@@ -116,7 +106,7 @@ def _local_cluster(workers: int) -> Iterator[str]:
             with suppress(WorkerDiedError):
                 process.call(work)
             if not closed.wait(0.5):
-                _log.warning(A_WORKER_DIED)
+                _log.warning("A worker died; its unfinished work will be done again")
 
     with ExitStack() as stack:
         spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="regionfeat-", ignore_cleanup_errors=True))

@@ -1,37 +1,18 @@
-"""Where a job's units are done: in this process, in one worker process, or on a Dask cluster."""
+"""Where a job's units are done: in this process, on a Dask cluster, or wherever Beam's options send them."""
 
-import logging
-import os
+import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.files import remove, temporary_path
 from regionfeat.data.io.progress import progress_bar
-from regionfeat.pipelines.runners.job import (
-    KEEPS_DYING,
-    MOST_DEATHS,
-    POLL_SECONDS,
-    Job,
-    Scratch,
-    Ticket,
-    Unit,
-    release_model,
-)
-from regionfeat.pipelines.runners.worker_process import WorkerDiedError, WorkerProcess
-
-Result = TypeVar("Result")
+from regionfeat.pipelines.runners.job import Job, Outcome, Unit, release_model
 
 MOST_WORKERS = 256
-A_WORKER_DIED = "A worker died; its unfinished work will be done again"
-_MOST_RESTARTS = 1000
-
-_log = logging.getLogger(__name__)
+_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,102 +26,53 @@ class RunnerOptions:
     def __post_init__(self) -> None:
         if self.workers is not None and not 0 <= self.workers <= MOST_WORKERS:
             raise SettingError(f"workers must be from 0 to {MOST_WORKERS}, not {self.workers}")
-        if (self.workers is not None) + bool(self.scheduler) + bool(self.beam_options) > 1:
+        if [self.workers is not None, bool(self.scheduler), bool(self.beam_options)].count(True) > 1:
             raise SettingError("give only one of --workers, --scheduler and Beam's own options")
 
 
 class Runner:
-    """Does the work in this process, or wherever Beam's options send it."""
+    """Beam's embedded runner, unless `beam_options` choose another."""
 
-    def __init__(self, scratch: Scratch, beam_options: Sequence[str] = ()) -> None:
-        self.scratch, self._beam_options = scratch, beam_options
+    def __init__(self, beam_options: Sequence[str] = ()) -> None:
+        self._beam_options = beam_options
         self.hosts = ["this one"]  # an entry for each worker
 
-    def on_each_worker(self, function: Callable[[], Result]) -> list[Result]:
-        """The results of those that live to give one."""
-        for _ in range(MOST_DEATHS):
-            if results := self._call(function):
-                return results
-        raise RegionfeatError(KEEPS_DYING)
+    def run(self, job: Job[Any, Unit], units: Iterable[Unit]) -> list[Outcome]:
+        """The units' outcomes. A runner that `beam_options` choose may keep them, so the output has the last word."""
+        first = list(itertools.islice(units := iter(units), 2))
+        if len(first) < 2 and not self._beam_options:  # There is nothing to deal out, and Beam takes a second to load.
+            return list(map(job.do, first))
+        from regionfeat.pipelines.runners import beam_pipeline
 
-    def run(self, job: Job[Any, Unit], units: Iterable[Unit], total: int, items: str) -> None:
-        """Do every unit, whatever becomes of the workers. They hold `total` of the `items`, such as "images"."""
-        tickets = self.scratch.plan(units)
-        with _followed(self.scratch.tally, total, items):
-            for _ in range(_MOST_RESTARTS):  # A unit's attempt log ends the job sooner, if nothing is getting done.
-                try:
-                    return self._execute(job, tickets)
-                except WorkerDiedError:
-                    _log.warning(A_WORKER_DIED)
-        raise RegionfeatError(f"workers have died {_MOST_RESTARTS:,} times; run the same command again to resume")
-
-    def _call(self, function: Callable[[], Result]) -> list[Result]:
-        return [function()]
-
-    def _execute(self, job: Job[Any, Any], tickets: list[Ticket]) -> None:
-        _run_pipeline(job, self.scratch, tickets, self._beam_options)
-
-
-class _OneWorker(Runner):
-    """The embedded runner in a process of its own, so that a crash there does not end the job."""
-
-    def __init__(self, scratch: Scratch, process: WorkerProcess) -> None:
-        super().__init__(scratch)
-        self._process = process
-
-    def _call(self, function: Callable[[], Result]) -> list[Result]:
-        try:
-            return [self._process.call(function)]
-        except WorkerDiedError:
-            return []
-
-    def _execute(self, job: Job[Any, Any], tickets: list[Ticket]) -> None:
-        self._process.call(partial(_run_pipeline, job, self.scratch, tickets, ()))
+        return beam_pipeline.run(job, itertools.chain(first, units), self._beam_options)
 
 
 @contextmanager
-def open_runner(runner_options: RunnerOptions, out: Path) -> Iterator[Runner]:
-    """`out` is the job's output folder. On leaving, workers save their work, and those started here are ended."""
-    scratch = Scratch(temporary_path(Path(os.path.abspath(out))))
+def open_runner(options: RunnerOptions) -> Iterator[Runner]:
+    """On leaving, workers save their work, and those started here are ended."""
     with ExitStack() as stack:
-        stack.callback(remove, scratch.folder)
         stack.callback(release_model)
-        scratch.create()
-        if runner_options.scheduler or (runner_options.workers or 0) > 1:
+        if options.scheduler or (options.workers or 0) > 1:
             from regionfeat.pipelines.runners.dask_runner import connect
 
-            runner: Runner = stack.enter_context(connect(runner_options, scratch))
-        elif runner_options.workers:
-            stack.callback((process := WorkerProcess()).close)
-            runner = _OneWorker(scratch, process)
+            yield stack.enter_context(connect(options))
         else:
-            runner = Runner(scratch, runner_options.beam_options)
-        stack.callback(scratch.stop)
-        yield runner
-
-
-def _run_pipeline(job: Job[Any, Any], scratch: Scratch, tickets: list[Ticket], flags: Sequence[str]) -> None:
-    if len(tickets) == 1 and not flags:  # There is nothing to deal out, and Beam takes a second to load.
-        scratch.do(job, tickets[0])
-        return
-    from regionfeat.pipelines.runners import beam_pipeline  # A driver that only supervises need not load Beam.
-
-    beam_pipeline.run(job, scratch, tickets, flags)
+            yield Runner(options.beam_options)
 
 
 @contextmanager
-def _followed(tally: Path, total: int, items: str) -> Iterator[None]:
-    finished = threading.Event()
+def showing_progress(job: Job[Any, Any], total: int | None, items: str) -> Iterator[None]:
+    """Read from the job's output, since Beam gives its counters only at the end."""
+    finished, before = threading.Event(), job.items_written()
 
     def follow() -> None:
-        while not finished.wait(POLL_SECONDS):
-            bar.update(tally.stat().st_size - bar.n)
+        while not finished.wait(_POLL_SECONDS):
+            with suppress(OSError, RegionfeatError):  # The workers will report what is wrong with the output.
+                bar.update(max(job.items_written() - before - bar.n, 0))
 
-    follower = threading.Thread(target=follow, name="progress", daemon=True)
     with progress_bar(items, total) as bar:
-        follower.start()
+        threading.Thread(target=follow, name="progress", daemon=True).start()
         try:
             yield
         finally:
             finished.set()
-            follower.join()

@@ -11,14 +11,19 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from regionfeat.pipelines.runners.process_tuning import tune_own_process
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+MOST_AHEAD = 16
+_END = ()  # Each item and each result travels in a tuple of one.
 
 # Ctrl-C and a cluster's SIGTERM reach every process, but it is the parent that stops the job in good order.
 _LEFT_TO_THE_PARENT = {signal.SIGINT, signal.SIGTERM}
@@ -49,24 +54,54 @@ class WorkerProcess:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def call(self, function: Callable[[], Result]) -> Result:
+        [result] = self.stream(partial(_once, function), [])
+        return result
+
+    def stream(self, function: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]) -> Iterator[Result]:
+        """`function` gives a result for each item, and may take up to `MOST_AHEAD` items before the first."""
         with self._lock:
             if self._process.poll() is not None and not self._closed:
                 self._connection.close()
                 self._start()
+        ahead, is_idle = 0, False
         try:
-            self._connection.send(function)
-            result, error = self._connection.recv()
+            self._send(function)
+            for item in items:
+                self._send((item,))
+                if (ahead := ahead + 1) > MOST_AHEAD:
+                    yield self._receive()[0]
+            self._send(_END)
+            while (reply := self._receive()) != _END:
+                yield reply[0]
+            is_idle = True
+        finally:
+            if not is_idle:  # or the next call would get this one's results
+                self._process.kill()
+                self._process.wait()
+
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # A death is noticed on receiving, after the results that came before it.
+            self._connection.send(message)
+
+    def _receive(self) -> tuple[Any, ...]:
+        try:
+            reply = self._connection.recv()
         except (EOFError, OSError):
             raise WorkerDiedError(self._process.wait()) from None
-        if error:
-            raise error
-        return result
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._process.kill()
             self._process.wait()
+
+
+def _once(function: Callable[[], Result], nothing: Iterator[object]) -> list[Result]:
+    list(nothing)
+    return [function()]
 
 
 def serve() -> None:
@@ -80,11 +115,15 @@ def serve() -> None:
                 requests.put(connection.recv_bytes())
         os._exit(1)  # The parent is gone.
 
+    def receive() -> Any:
+        return pickle.loads(requests.get())
+
     threading.Thread(target=listen, daemon=True).start()
-    while request := requests.get():
+    while True:
         try:
-            reply: tuple[object, Exception | None] = pickle.loads(request)(), None
+            for result in receive()(message[0] for message in iter(receive, _END)):
+                connection.send((result,))
+            connection.send(_END)
         except Exception as error:
             error.add_note(f"In the worker:\n{traceback.format_exc()}")
-            reply = None, error
-        connection.send(reply)
+            connection.send(error)

@@ -20,10 +20,15 @@ def inspect(path: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("path", type=PATH, metavar="STORE|DATASET|RUN")
+@click.option("--repair", is_flag=True, help="Rebuild a store's lost or damaged index and manifest from its shards.")
 @click.pass_context
-def verify(ctx: click.Context, /, path: Path) -> None:
+def verify(ctx: click.Context, /, path: Path, repair: bool) -> None:
     """Read every record, and name each damaged file."""
-    report = regionfeat.verify(path)
+    report = regionfeat.verify(path, repair=repair)
+    for file in report.rebuilt:
+        click.echo(f"Rebuilt: {file}")
+    for lack in report.not_restored:
+        click.echo(f"Not restored: {lack}")
     for damage in report.damage:
         lost = f": {len(damage.images):,} images, such as {damage.images[0]}" if damage.images else ""
         click.echo(f"Damaged: {damage.file} {damage.problem}{lost}")
@@ -32,7 +37,10 @@ def verify(ctx: click.Context, /, path: Path) -> None:
         show_partial(report.partial)
         click.echo(f"{path}: its files are intact" if is_run else f"{path}: all {report.images:,} images are intact")
         return
-    if report.images:
+    if report.kind == "store" and not repair and not any(damage.images for damage in report.damage):
+        click.echo("Every image is intact. Restore the files from a copy, or `merge` into a new store.", err=True)
+        ctx.exit(FAILED)
+    if report.images or report.kind == "store":
         again = "`extract` or `import` again to redo just those images"
     else:
         again = "training command with --overwrite" if is_run else "`prepare` again"

@@ -8,6 +8,7 @@ import click
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, show, show_partial
 from regionfeat.commands.options import (
+    LOCAL_PATH,
     PATH,
     BeamCommand,
     device_option,
@@ -24,12 +25,12 @@ from regionfeat.train.settings import Settings
 
 @click.command(cls=BeamCommand)
 @click.argument("store", type=PATH)
-@click.argument("annotations", nargs=-1, required=True, type=PATH)
+@click.argument("annotations", nargs=-1, required=True, type=LOCAL_PATH)
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
 @click.option("--split", metavar="NAME", help="Which split to read, or a file of image names.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
 @options_of(PreparationSettings)
-@click.option("--vectors", type=PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
+@click.option("--vectors", type=LOCAL_PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
 @click.option(
     "--scene-graphs",
     multiple=True,
@@ -68,7 +69,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
     help="For questions: topdown, topdown-relu, coattention, coattention-alternating or han. "
     "For captions: topdown-caption, show-attend-tell or semantic-attention.",
 )
-@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run to start or resume.")
+@click.option("--out", required=True, type=LOCAL_PATH, metavar="RUN", help="The run to start or resume.")
 @click.option("--val", type=PATH, metavar="DATASET", help="Chooses the best checkpoint.  [default: held-out images]")
 @options_of(Settings)
 @click.option(
@@ -78,8 +79,8 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
     metavar="FILE|RUN|DATASET",
     help="Fix the answers.  [default: the commonest]",
 )
-@click.option("--init", type=PATH, metavar="RUN", help="Continue this captioner, self-critically.")
-@click.option("--config", type=PATH, metavar="FILE", help="A TOML file of settings.")
+@click.option("--init", type=LOCAL_PATH, metavar="RUN", help="Continue this captioner, self-critically.")
+@click.option("--config", type=LOCAL_PATH, metavar="FILE", help="A TOML file of settings.")
 @click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
 @device_option
 @overwrite_option
@@ -94,9 +95,9 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
 
 
 @click.command()
-@click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
+@click.argument("runs", nargs=-1, required=True, type=LOCAL_PATH, metavar="RUN...")
 @click.argument("dataset", type=PATH)
-@click.option("--predictions", type=PATH, metavar="FILE", help="Write the results as the test server takes them.")
+@click.option("--predictions", type=LOCAL_PATH, metavar="FILE", help="Write the results as the test server takes them.")
 @click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
 @click.option("--beam", type=int, metavar="N", help="A captioner's beam width.  [default: the run's]")
 @click.option("--java/--no-java", default=True, help="METEOR and SPICE too, where pycocoevalcap can run them.")

@@ -7,12 +7,29 @@ from typing import Any
 
 import click
 
+from regionfeat.data.io.locations import is_url, local_path, location
 from regionfeat.data.setting_types import CheckedSettings, setting_types
 from regionfeat.extract.settings import DEVICE_HELP
 
 Command = Callable[..., None]
 
-PATH = click.Path(path_type=Path)
+
+class _Location(click.Path):
+    """Keeps a URL, or refuses it, where `Path` would make it the name of a folder."""
+
+    def __init__(self, takes_urls: bool) -> None:
+        super().__init__(path_type=Path)
+        self._takes_urls = takes_urls
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not is_url(value):
+            return super().convert(value, param, ctx)
+        if self._takes_urls or param is None:
+            return location(value)
+        return local_path(value, param.opts[0] if isinstance(param, click.Option) else param.opts[0].upper())
+
+
+PATH, LOCAL_PATH = _Location(takes_urls=True), _Location(takes_urls=False)
 
 device_option = click.option("--device", metavar="D", help=DEVICE_HELP)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is in --out, rather than resume it.")
@@ -58,7 +75,7 @@ class BeamCommand(click.Command):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.epilog = "Options after -- go to Beam, as in: -- --runner=FlinkRunner"
+        self.epilog = "Options after -- go to Beam, as in: -- --runner=BundleBasedDirectRunner"
         self.params += [
             click.Option(["--workers"], type=int, metavar="N", help="Worker processes here; 0 works in this process."),
             click.Option(["--scheduler"], metavar="ADDRESS", help="Use the workers of this Dask scheduler."),

@@ -8,8 +8,7 @@ import click
 
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, show
-from regionfeat.commands.options import PATH, device_option, json_option
-from regionfeat.extract.images.sources import printable
+from regionfeat.commands.options import LOCAL_PATH, PATH, device_option, json_option
 from regionfeat.pages.sampling import MOST_CAPTIONS, SAMPLE
 
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the page.")
@@ -17,11 +16,13 @@ _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the 
 
 @click.command()
 @click.argument("path", type=PATH, metavar="STORE|DATASET|RUN")
-@click.option("--out", required=True, type=PATH, metavar="FILE.html", help="The page to write.")
+@click.option("--out", required=True, type=LOCAL_PATH, metavar="FILE.html", help="The page to write.")
 @click.option("--sample", default=SAMPLE, metavar="N", help="How many images, or for a run questions, to show.")
 @click.option("--seed", default=0, metavar="N", help="Chooses the sample.")
 @click.option("--id", "ids", multiple=True, metavar="ID", help="Show this image instead. Can be repeated.")
-@click.option("--photos", type=PATH, metavar="FOLDER", help="The photos, if they have moved or the store is imported.")
+@click.option(
+    "--photos", type=LOCAL_PATH, metavar="FOLDER", help="The photos, if they have moved or the store is imported."
+)
 @click.option("--dataset", type=PATH, metavar="DATASET", help="A run's questions.  [default: its validation data]")
 @device_option
 @_overwrite_option
@@ -32,14 +33,16 @@ def view(path: Path, out: Path, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("run", type=PATH)
-@click.argument("image", type=PATH)
+@click.argument("run", type=LOCAL_PATH)
+@click.argument("image", type=LOCAL_PATH)
 @click.argument("question")
-@click.option("--html", type=PATH, metavar="FILE", help="Also write a page of where the head looked.")
+@click.option("--html", type=LOCAL_PATH, metavar="FILE", help="Also write a page of where the head looked.")
 @json_option
 @click.option("--weights", metavar="W", help="The run's detector, if it has moved.")
 @click.option("--parser", metavar="FOLDER", help="The run's spaCy model, if it is not an installed one.")
-@click.option("--relations", type=PATH, metavar="RUN", help="The relation run that gave its scene graphs their edges.")
+@click.option(
+    "--relations", type=LOCAL_PATH, metavar="RUN", help="The relation run that gave its scene graphs their edges."
+)
 @device_option
 @_overwrite_option
 def ask(
@@ -64,9 +67,11 @@ def ask(
 
 
 @click.command()
-@click.argument("run", type=PATH)
-@click.argument("images", nargs=-1, required=True, type=PATH, metavar="IMAGE...")
-@click.option("--html", type=PATH, metavar="FILE", help="Also write a page of where the head looked for each word.")
+@click.argument("run", type=LOCAL_PATH)
+@click.argument("images", nargs=-1, required=True, type=LOCAL_PATH, metavar="IMAGE...")
+@click.option(
+    "--html", type=LOCAL_PATH, metavar="FILE", help="Also write a page of where the head looked for each word."
+)
 @click.option("--beam", type=int, metavar="N", help="The search's width.  [default: the run's]")
 @json_option
 @click.option("--weights", metavar="W", help="The run's detector, if it has moved.")
@@ -84,6 +89,7 @@ def caption(
     **options: Any,
 ) -> None:
     """Caption new photos, or folders of them."""
+    from regionfeat.extract.images.image_file import printable  # which loads pyarrow
     from regionfeat.pages.rendering import require_free
 
     if html:

@@ -48,8 +48,8 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Store each image's regions and scene graph.
 
-    IMAGES are folders, image files, or .txt files with a path on each line. With --relations they can be
-    left out, and only the store's edges are replaced.
+    IMAGES are folders, image files, .zip, .tar or .parquet files, or .txt files with a path on each line. They and
+    STORE may be URLs, such as s3://bucket/prefix. With --relations they can be left out, and only the store's edges are replaced.
     """
     if not images:
         _relate(ctx, out, options)

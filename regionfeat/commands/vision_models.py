@@ -7,20 +7,32 @@ import click
 
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, show
-from regionfeat.commands.options import PATH, device_option, given_settings, json_option, options_of, overwrite_option
+from regionfeat.commands.options import (
+    LOCAL_PATH,
+    PATH,
+    device_option,
+    given_settings,
+    json_option,
+    options_of,
+    overwrite_option,
+)
 from regionfeat.train.detector.presets import PRESETS, DetectorSettings
 from regionfeat.train.relations.choices import RelationSettings
 
 
 @click.command("train-detector")
-@click.argument("images", type=PATH)
-@click.argument("annotations", nargs=-1, required=True, type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="WEIGHTS", help="The folder to start or resume.")
+@click.argument("images", type=LOCAL_PATH)
+@click.argument("annotations", nargs=-1, required=True, type=LOCAL_PATH)
+@click.option("--out", required=True, type=LOCAL_PATH, metavar="WEIGHTS", help="The folder to start or resume.")
 @click.option("--preset", default="paper", type=click.Choice(list(PRESETS)), help="small trains on a CPU.")
 @click.option("--init", metavar="WEIGHTS", help="Fine-tune this detector, on the same classes or others.")
 @click.option("--imagenet", metavar="NAME|FILE", help="The ResNet to start from.  [default: timm's a1_in1k]")
-@click.option("--labels", type=PATH, metavar="DIR", help="Holds the vocabularies.  [default: the commonest words]")
-@click.option("--exclude", multiple=True, type=PATH, metavar="FILE", help="Leave out these photos, or COCO's copies.")
+@click.option(
+    "--labels", type=LOCAL_PATH, metavar="DIR", help="Holds the vocabularies.  [default: the commonest words]"
+)
+@click.option(
+    "--exclude", multiple=True, type=LOCAL_PATH, metavar="FILE", help="Leave out these photos, or COCO's copies."
+)
 @options_of(DetectorSettings, PRESETS)
 @click.option("--workers", type=int, metavar="N", help="Training processes.  [default: one for each GPU]")
 @device_option
@@ -41,10 +53,12 @@ def train_detector(
 
 
 @click.command("train-relations")
-@click.argument("annotations", nargs=-1, required=True, type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run to make, for `extract --relations`.")
+@click.argument("annotations", nargs=-1, required=True, type=LOCAL_PATH)
 @click.option(
-    "--val", multiple=True, type=PATH, metavar="ANNOTATIONS", help="Only scored on.  [default: held-out images]"
+    "--out", required=True, type=LOCAL_PATH, metavar="RUN", help="The run to make, for `extract --relations`."
+)
+@click.option(
+    "--val", multiple=True, type=LOCAL_PATH, metavar="ANNOTATIONS", help="Only scored on.  [default: held-out images]"
 )
 @click.option("--store", type=PATH, metavar="STORE", help="Use these images' region features too.")
 @options_of(RelationSettings)

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import output_path, replacing
+from regionfeat.data.io.files import local_output_path, replacing
 from regionfeat.pages.drawing.shapes import shortened
 
 
@@ -26,7 +26,7 @@ class Page(NamedTuple):
 
 
 def require_free(out: Path, overwrite: bool) -> None:
-    if output_path(out).is_dir():
+    if local_output_path(out, "a page").is_dir():
         raise RegionfeatError(f"{out} is a folder; name a file, such as {out / 'page.html'}")
     if os.path.lexists(out) and not overwrite:
         raise RegionfeatError(f"{out} exists; choose another name, or pass --overwrite")

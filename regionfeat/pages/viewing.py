@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.manifests.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name
+from regionfeat.data.io.locations import local_path, location
+from regionfeat.data.manifests.folders import DATASET, RELATION_RUN, RUN, STORE, kind_name, require_no_lost_manifest
 from regionfeat.pages.caption_cards import caption_card
 from regionfeat.pages.cards import answer_card
 from regionfeat.pages.data_pages import dataset_page, store_page
@@ -42,11 +43,11 @@ def write_page(
         overwrite: replace the file.
     """
     named = [ids] if isinstance(ids, str) else list(map(str, ids))
-    settings = PageSettings(sample, seed, named, None if photos is None else Path(photos))
-    require_free(Path(out), overwrite)
+    settings = PageSettings(sample, seed, named, None if photos is None else local_path(photos, "the photos"))
+    require_free(file := local_path(out, "a page"), overwrite)
     if isinstance(subject, Reply):
         page = _reply_page(subject)
-    elif not isinstance(subject, str | os.PathLike):
+    elif isinstance(subject, Iterable) and not isinstance(subject, str):
         cards = [
             caption_card(one.image.name, one.caption, one.regions, read_photo(one.image))
             for one in subject
@@ -54,8 +55,8 @@ def write_page(
         ]
         page = Page("captions", "Captions", {"Photos": len(cards)}, {"captions": cards})
     else:
-        page = _folder_page(Path(subject), settings, None if dataset is None else Path(dataset), device)
-    render(page, Path(out))
+        page = _folder_page(location(subject), settings, None if dataset is None else location(dataset), device)
+    render(page, file)
 
 
 def _folder_page(path: Path, settings: PageSettings, dataset: Path | None, device: str | None) -> Page:
@@ -67,6 +68,7 @@ def _folder_page(path: Path, settings: PageSettings, dataset: Path | None, devic
     if kind == RELATION_RUN.name:
         raise RegionfeatError(f"{path} is a relation run, which has no page; view a store after `extract --relations`")
     if kind not in (STORE.name, DATASET.name):
+        require_no_lost_manifest(path)
         raise RegionfeatError(f"{path} {'is not a store, dataset or run' if path.exists() else 'does not exist'}")
     if dataset:
         raise SettingError(f"--dataset chooses a run's questions, but {path} is a {kind}; leave it out")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.data.io.files import Paths, as_paths
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.regions import Regions
 from regionfeat.extract.images.decoding import decode_image
-from regionfeat.extract.images.sources import find_images
+from regionfeat.extract.images.sources import find_local_images
 from regionfeat.prediction.new_photos import extractor_of
 from regionfeat.train.captioning.caption import Caption
 from regionfeat.train.inputs.image_source import OnePhoto
@@ -43,7 +43,7 @@ def caption_images(
         weights: the run's detector, if it is no longer where it was.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
     """
-    paths = [Path(image.path) for given in as_paths(images) for image in find_images([given]).images]
+    paths = [Path(image.path) for given in as_paths(images) for image in find_local_images([given])]
     if not paths:
         raise RegionfeatError(f"no images in {', '.join(map(str, as_paths(images)))}")
 

@@ -128,7 +128,7 @@ def test_a_store_that_has_lost_its_index_and_shards_is_not_an_empty_one(chain):
     assert "20 imported" in chain("import", "store.tsv", "--out", "store", "--overwrite")
 
 
-@pytest.mark.parametrize(("out", "status"), [("s3://bucket/x", 2), ("loop", 1), ("loop/inside", 1)])
+@pytest.mark.parametrize(("out", "status"), [("s3://key:secret@bucket/x", 2), ("loop", 1), ("loop/inside", 1)])
 def test_an_output_that_is_no_local_place_is_refused_by_every_command(chain, out, status):
     chain.whole()
     os.symlink("loop", "loop")

@@ -47,7 +47,7 @@ def store_of_photos(path, photos):
     make_store(path, [three_things(image_id) for image_id in photos])
     with StoreWriter(path) as writer:
         for image_id, photo in photos.items():
-            writer.add(Entry(*describe_file(image_id, str(photo))), three_things(image_id))
+            writer.add(Entry(*describe_file(image_id, str(photo))[:4]), three_things(image_id))
     fold_journal(path)
     return path
 

@@ -3,6 +3,7 @@ import pytest
 from benchmarks import trivial
 from regionfeat.pipelines.extract import plan
 from tests.pipelines import jobs
+from tests.pipelines.cluster import Cluster
 
 
 @pytest.fixture
@@ -27,3 +28,17 @@ def unbroken(cli, scripted, tmp_path):
         return jobs.contents(tmp_path / "unbroken")
 
     return run
+
+
+@pytest.fixture
+def extract(cli, tmp_path, monkeypatch):
+    """`extract` in this process, with `jobs.ContentExtractor`."""
+    monkeypatch.setattr(plan, "ExtractJob", jobs.ContentJob)
+    weights = trivial.write_weights(tmp_path / "content-weights")
+    return lambda *arguments: cli("extract", *arguments, "--weights", weights, "--workers", 0)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path / "cluster") as started:
+        yield started

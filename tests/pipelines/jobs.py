@@ -32,14 +32,35 @@ class ScriptedExtractor(trivial.TrivialExtractor):
 
 
 class ScriptedJob(trivial.TrivialJob):
-    def load_model(self):
-        with (self.store.parent / "loads").open("a") as loads:
+    def load_extractor(self, recipe, precision):
+        with (recipe.weights.checkpoint.parent.parent / "loads").open("a") as loads:
             print(os.getpid(), self.threads() if self.threads else os.environ.get("OMP_NUM_THREADS"), file=loads)
         return ScriptedExtractor(width=32)
 
 
-def start(*arguments, **options):
-    program = "from tests.pipelines import jobs; jobs.trivial.run_command(jobs.ScriptedJob)"
+class ContentExtractor(trivial.TrivialExtractor):
+    """An image's features depend on its bytes alone, wherever they came from. Those that begin so are slow or fatal."""
+
+    def outcomes(self, images):
+        for image in images:
+            try:
+                content = image if isinstance(image, bytes) else Path(image).read_bytes()
+            except OSError as error:
+                yield image, UnreadableImageError(error.strerror)
+                continue
+            if content.startswith(b"crash"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(0.02 if content.startswith(b"slow") else 0)
+            yield from super().outcomes([content])
+
+
+class ContentJob(trivial.TrivialJob):
+    def load_extractor(self, recipe, precision):
+        return ContentExtractor(width=32)
+
+
+def start(*arguments, job="ScriptedJob", **options):
+    program = f"from tests.pipelines import jobs; jobs.trivial.run_command(jobs.{job})"
     command = [sys.executable, "-c", program, *map(str, arguments)]
     return psutil.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 

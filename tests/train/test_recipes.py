@@ -59,7 +59,7 @@ class CostlessExtractor(trivial.TrivialExtractor):
 
 
 class CostlessJob(ExtractJob):
-    def load_model(self):
+    def load_extractor(self, recipe, precision):
         return CostlessExtractor(width=16)
 
 

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference, image_stem
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
-from regionfeat.data.io.files import Paths, as_paths
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.io.prefetch import look_ahead
 from regionfeat.data.io.progress import progress
 from regionfeat.extract.detectors.base import resized_shape
 from regionfeat.extract.hardware import share_of_cores
 from regionfeat.extract.images.decoding import decode_image
 from regionfeat.extract.images.given_boxes import require_inside
-from regionfeat.extract.images.sources import find_images
+from regionfeat.extract.images.sources import find_local_images
 from regionfeat.train.detector.vocabulary import Vocabulary, cleaned
 from regionfeat.train.engine.holdout import shuffled_by_name
 
@@ -48,7 +48,7 @@ class Example(NamedTuple):
 
 def find_photos(inputs: Paths, annotated: list[AnnotatedImage]) -> list[Photo]:
     """Those of the annotated images that have a file."""
-    paths = {image.id: image.path for image in find_images(as_paths(inputs)).images}
+    paths = {image.id: image.path for image in find_local_images(as_paths(inputs))}
     where = ", ".join(map(str, as_paths(inputs)))
     if not paths:
         raise RegionfeatError(f"there are no images in {where}")

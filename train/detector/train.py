@@ -16,16 +16,8 @@ from safetensors.torch import save
 from regionfeat.data.annotations.boxes import read_annotated_images
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.checksums import write_with_checksum
-from regionfeat.data.io.files import (
-    Paths,
-    as_paths,
-    digest,
-    file_digest,
-    output_path,
-    read_json,
-    remove,
-    write_json,
-)
+from regionfeat.data.io.files import digest, file_digest, local_output_path, read_json, remove, write_json
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.manifests.fingerprint import require_resumable
 from regionfeat.data.manifests.folders import DETECTOR, kind_name
 from regionfeat.data.manifests.run_files import LAST, REPORT, TRAINED_WEIGHTS
@@ -90,7 +82,7 @@ def train_detector(
             f"training a detector needs detectron2, which cannot be loaded ({_IMPORT_ERROR}). "
             "Install it with `conda install -c conda-forge detectron2`"
         )
-    out, chosen = output_path(out), choose_settings(preset, settings or {})
+    out, chosen = local_output_path(out, "a run"), choose_settings(preset, settings or {})
     where, workers = _hardware(device, workers)
     start = find_start(chosen, os.fspath(init) if init else None, os.fspath(imagenet) if imagenet else None)
     if start.file.resolve().parent == out.resolve():

@@ -1,6 +1,7 @@
 """The questions of one or more datasets, and reading batches of them. Features stay on disk until needed."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -120,6 +121,8 @@ class Examples:
 
     def _batch(self, rows: Rows) -> Batch:
         images, image_of = np.unique(self._image_of[rows], return_inverse=True)
+        if self._settings.uses_regions:
+            self._fetch(images.tolist())
         regions, region_mask = pad([self._features(image) for image in images.tolist()])
         words = torch.from_numpy(self._words[rows]).long()
         lengths = (words != PADDING).sum(dim=1)
@@ -135,6 +138,12 @@ class Examples:
             question_graphs=question_graphs(words, *(column.take(rows) for column in self._trees)),
             image_graphs=self._scenes.take(images) if self._scenes else no_graphs(len(images)),
         )
+
+    def _fetch(self, images: list[int]) -> None:
+        """They are in order, so each store's are side by side."""
+        for _, same_store in itertools.groupby((self._images[image] for image in images), lambda pair: id(pair[0])):
+            stores, image_ids = zip(*same_store, strict=True)
+            stores[0].fetch(image_ids, regions=True, graphs=self._settings.uses_labels)
 
     def _label_words(self, image: int) -> list[int]:
         """The known words of the scene graph's objects and attributes, each once."""

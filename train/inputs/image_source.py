@@ -1,6 +1,6 @@
 """What batching needs to know about images. A dataset is one such source, and a photo just extracted is another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,8 @@ class FeatureSource(Protocol):
     def features(self, image_id: str, most: int | None, /) -> NDArray[np.floating[Any]]: ...
 
     def scene_graph(self, image_id: str, /) -> SceneGraph | None: ...
+
+    def fetch(self, image_ids: Iterable[str], regions: bool, graphs: bool) -> None: ...
 
 
 class ImageSource(Protocol):
@@ -39,6 +41,9 @@ class OnePhoto(NamedTuple):
 
     def scene_graph(self, _image_id: str) -> SceneGraph | None:
         return self.regions.scene_graph if self.regions else None
+
+    def fetch(self, image_ids: Iterable[str], regions: bool, graphs: bool) -> None:
+        """It is in memory."""
 
     def images(self, columns: Sequence[str]) -> pa.Table:
         return self.scene.append_column("image", pa.array(["photo"])).select(columns)

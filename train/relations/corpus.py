@@ -11,7 +11,7 @@ from torch import Tensor
 
 from regionfeat.data.annotations.boxes import AnnotatedImage, read_annotated_images
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import Paths, as_paths
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.graphs.relations.geometry import frame_of
 
 _MOST_DRAWS = 10

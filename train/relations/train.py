@@ -14,7 +14,8 @@ from torch import Tensor
 from regionfeat.data.annotations.boxes import AnnotatedImage
 from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import Paths, as_paths, digest, output_path, remove, replacing, write_json
+from regionfeat.data.io.files import digest, local_output_path, remove, replacing, write_json
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.io.progress import progress
 from regionfeat.data.manifests.fingerprint import require_resumable
 from regionfeat.data.manifests.folders import RELATION_RUN, staged
@@ -77,7 +78,7 @@ def train_relations(
         overwrite: start afresh in a folder that holds a relation run.
         choices: `images`, `vectors`, `predicates`, `epochs`, `seed` and `partial`, as for `train-relations`.
     """
-    settings, out = RelationSettings().overridden(choices), output_path(out)
+    settings, out = RelationSettings().overridden(choices), local_output_path(out, "a run")
     opened = None if store is None else Store(store)
     if opened is not None:
         opened.require_finished(settings.partial)

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.files import Paths, as_paths, output_path, replacing
+from regionfeat.data.io.files import local_output_path, replacing
+from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.manifests.run_files import read_metrics
 from regionfeat.data.manifests.schemas import partial_fact
 from regionfeat.train.answering.prediction import EnsembleMember, predict
@@ -58,7 +59,7 @@ def evaluate_run(
         raise RegionfeatError(
             f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's"
         )
-    file = None if predictions is None else output_path(predictions)
+    file = None if predictions is None else local_output_path(predictions, "predictions")
     if file and file.exists() and not overwrite:
         raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
     if wups and questions.task == "captioning":

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 import regionfeat
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.regions import Regions
-from regionfeat.data.store import shards
+from regionfeat.data.store import shard_reading, shards
 from regionfeat.data.store.index import Entry, fold_journal
 from regionfeat.data.store.records import encode_regions
 from regionfeat.data.store.writer import StoreWriter
@@ -140,7 +140,7 @@ def test_a_later_format_is_refused(path):
 
 
 def test_hard_linked_copies_and_threads_share_few_handles(path, records, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "_open", functools.lru_cache(2)(shards._OpenShard))
+    monkeypatch.setattr(shard_reading, "_open", functools.lru_cache(2)(shard_reading._OpenShard))
     shutil.copytree(path, tmp_path / "copy", copy_function=os.link)
     stores = [regionfeat.open_store(folder) for folder in (path, tmp_path / "copy")]
     with ThreadPoolExecutor(4) as pool:

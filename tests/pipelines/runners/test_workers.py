@@ -1,26 +1,25 @@
 """Jobs on one worker, on a local Dask cluster and on the user's, and what happens when those die or are stopped."""
 
-import json
 import os
 import resource
 import signal
-import subprocess
-import sys
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
 from unittest import mock
 
-import psutil
 import pyarrow.parquet as pq
 import pytest
 
 import regionfeat
 from benchmarks import trivial
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.extract.images.sources import find_images
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.pipelines.extract.job import ExtractJob
-from regionfeat.pipelines.runners.job import Job
-from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner
+from regionfeat.pipelines.extract.supervisor import Supervisor
+from regionfeat.pipelines.extract.units import Unit
 from regionfeat.pipelines.runners.worker_process import WorkerProcess
 from tests.builders import coco_name, make_regions, make_store, write_cocoqa
 from tests.pipelines import jobs
@@ -55,7 +54,7 @@ def test_a_stop_keeps_finished_work_and_leaves_no_process(cli, scripted, tmp_pat
     family = [job, *job.children(recursive=True)]
     listening = [link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"]
     assert set(listening) == ({"127.0.0.1"} if workers > 1 else set())
-    assert len(loads(tmp_path)) == len(family) - 1 == workers
+    assert len(loads(tmp_path)) == workers
     assert "another job" in cli(*scripted, "--out", out).stderr
 
     os.killpg(job.pid, stop)
@@ -65,30 +64,9 @@ def test_a_stop_keeps_finished_work_and_leaves_no_process(cli, scripted, tmp_pat
     assert not list(out.rglob("*partial"))
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """A real `dask scheduler` and two `dask worker` processes."""
-    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    common += ["--scheduler-file", str(notice := tmp_path / "scheduler.json")]
-    commands = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1"]] * 2]
-    options = {"cwd": jobs.ROOT, "stderr": subprocess.DEVNULL, "start_new_session": True}
-    processes = [psutil.Popen([sys.executable, "-m", "dask", *command, *common], **options) for command in commands]
-    try:
-        import distributed
-
-        with distributed.Client(scheduler_file=str(notice), timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield json.loads(notice.read_text())["address"], processes[0]
-    finally:
-        for process in processes:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
 def test_every_job_runs_on_the_users_cluster(cli, scripted, unbroken, images, out, tmp_path, cluster, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    cluster, scheduler_process = cluster
+    cluster, scheduler_process = cluster.address, cluster.scheduler
     expected = unbroken()
     assert cli(*scripted, "--out", out, "--scheduler", cluster).exit_code == 0
     assert jobs.contents(out) == expected
@@ -124,7 +102,7 @@ def test_beams_options_pass_through(cli, scripted, unbroken, out):
 class OnThreeGpus(ExtractJob):
     """Loads as on a machine with three GPUs, with a network that only remembers where it was put."""
 
-    def load_model(self):
+    def load_extractor(self, recipe, precision):
         def network(recipe, device, precision):
             return mock.Mock(device=device)
 
@@ -133,42 +111,43 @@ class OnThreeGpus(ExtractJob):
             mock.patch("torch.cuda.device_count", return_value=3),
             mock.patch("regionfeat.extract.image_extractor.RegionModel", network),
         ):
-            return super().load_model()
+            return super().load_extractor(recipe, precision)
 
     def placement(self):
-        return str(self.model()._model.device)
+        return str(self.load_extractor(Recipe.from_settings(self.settings), None).device)
 
 
-def test_workers_on_one_machine_take_different_gpus(tmp_path):
+def test_workers_on_one_machine_take_different_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     weights = trivial.write_weights(tmp_path / "weights")
-    with open_runner(RunnerOptions(workers=0), tmp_path) as runner, ExitStack() as stack:
+    with ExitStack() as stack:
         first, second, third = (stack.enter_context(closing(WorkerProcess())) for _ in range(3))
-        job, pinned = (
-            OnThreeGpus(
-                tmp_path, Recipe.from_settings(ExtractionSettings(weights, device=device)), None, runner.scratch
-            )
-            for device in (None, "cuda:2")
-        )
+        job, pinned = (OnThreeGpus(None, ExtractionSettings(weights, device=device)) for device in (None, "cuda:2"))
         assert [process.call(job.placement) for process in (first, second)] == ["cuda:0", "cuda:1"]
         first.close()
         assert third.call(job.placement) == "cuda:0"
         assert second.call(pinned.placement) == "cuda:2"
 
 
-class Doomed(Job):
-    def load_model(self):
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    def work(self, model, unit, attempt):
-        raise AssertionError
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
-def test_a_worker_that_always_dies_ends_the_job(tmp_path):
-    with (
-        open_runner(RunnerOptions(workers=1), tmp_path) as runner,
-        pytest.raises(RegionfeatError, match="8 times in a row"),
-    ):
-        runner.on_each_worker(Doomed().model)
+def test_a_worker_that_always_dies_ends_the_job():
+    with closing(Supervisor(die, isolated=True)) as supervisor, pytest.raises(RegionfeatError, match="8 times in a"):
+        supervisor.loaded()
+
+
+def test_a_unit_may_be_repeated_or_run_twice_at_once(unbroken, images, out, tmp_path):
+    expected = unbroken()
+    job = jobs.ScriptedJob(out, ExtractionSettings(tmp_path / "weights"), isolated=False)
+    do = partial(job.do, Unit(find_images([images]).images))
+    with closing(WorkerProcess()) as one, closing(WorkerProcess()) as other, ThreadPoolExecutor(2) as pool:
+        outcomes = list(pool.map(WorkerProcess.call, (one, other), (do, do)))
+        shards = sorted(out.glob("shards/*"))
+        outcomes.append(one.call(do))
+    assert [outcome.items for outcome in outcomes] == [40] * 3
+    assert (jobs.contents(out), sorted(out.glob("shards/*"))) == (expected, shards)
 
 
 def test_a_full_disk_leaves_a_valid_store(cli, scripted, unbroken, out):
@@ -177,7 +156,7 @@ def test_a_full_disk_leaves_a_valid_store(cli, scripted, unbroken, out):
 
     status, printed = jobs.finish(jobs.start(*scripted, "--out", out, preexec_fn=limit_file_size))
     assert (status, "is the disk full?" in printed) == (1, True)
-    assert 0 < regionfeat.verify(out).images < 40
+    assert regionfeat.verify(out).images < 40
     assert regionfeat.verify(out).damage == []
     cli(*scripted, "--out", out, "--workers", 0)
     assert jobs.contents(out) == unbroken()

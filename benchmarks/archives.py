@@ -1,0 +1,56 @@
+"""`extract` on a folder of photos, and on the same photos in a zip, a tar and a Parquet file."""
+
+import argparse
+import io
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import regionfeat
+from benchmarks.measuring import machine, time_command
+from regionfeat.extract.settings import DETR_WEIGHTS
+
+
+def write_archive(path: Path, files: dict[str, bytes]) -> Path:
+    """Of the kind that its name says. Parquet is in Hugging Face's layout."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+    elif path.suffix == ".parquet":
+        rows = [{"bytes": content, "path": name} for name, content in files.items()]
+        pq.write_table(pa.table({"image": rows}), path, row_group_size=10)
+    else:
+        with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
+            for name, content in files.items():
+                (member := tarfile.TarInfo(name)).size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder of JPEGs")
+    parser.add_argument("--weights", default=DETR_WEIGHTS)
+    parser.add_argument("--size", default="256", help="A small one leaves reading the most to account for.")
+    options = parser.parse_args()
+    files = {f"{options.photos.name}/{path.name}": path.read_bytes() for path in sorted(options.photos.glob("*.jpg"))}
+    print(f"{machine()}\n\n| {len(files)} photos in | Seconds | Against the folder | Same records |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as name:
+        archives = [write_archive(Path(name, f"photos.{kind}"), files) for kind in ("zip", "tar", "parquet")]
+        runs = []
+        for source in (options.photos, options.photos, *archives):  # The first warms the disk's cache.
+            out = Path(name, f"{len(runs)}.store")
+            run = time_command("extract", source, "--out", out, "--weights", options.weights, "--size", options.size)
+            store = regionfeat.open_store(out)
+            runs.append((source.suffix or "a folder", run.seconds, [store.checksums(image) for image in files]))
+        for kind, seconds, records in runs[1:]:
+            print(f"| {kind} | {seconds:.1f} | {seconds / runs[1][1]:.2f}x | {records == runs[1][2]} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""Extraction as transforms for a Beam pipeline of your own. They run the same job as `regionfeat extract`.
+
+An element is a path, a URL, or a pair of an id and an image file's bytes. Each worker loads the weights once.
+"""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.io.files import output_path
+from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.store.gaps import JOB, STOPPED, StoreJob, store_gaps, with_gaps
+from regionfeat.data.store.index import fold_journal
+from regionfeat.data.store.reader import Failure, Store
+from regionfeat.data.store.records import decode_regions, decode_scene_graph
+from regionfeat.data.store.shards import checksum_of
+from regionfeat.extract.images.image_file import ImageFile
+from regionfeat.extract.images.sources import single_image
+from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.pipelines.extract.job import ExtractJob, WorkerModel
+from regionfeat.pipelines.extract.units import Unit
+from regionfeat.pipelines.relating import require_no_learned_edges
+from regionfeat.pipelines.runners.beam_pipeline import beam
+from regionfeat.pipelines.runners.job import release_model
+
+Element = str | os.PathLike[str] | tuple[str, bytes]
+
+_IMAGES_AT_ONCE = 32
+_IMAGES_A_SHARD = 250  # Their bytes may be in memory together.
+
+
+class Status(NamedTuple):
+    """What became of an image that was sent to a store."""
+
+    id: str
+    status: Literal["stored", "already stored", "failed"]
+    reason: str | None = None  # why it failed
+
+
+class ExtractRegions(beam.PTransform):  # type: ignore[type-arg]
+    """Gives each image's `Regions`, or a `regionfeat.Failure`.
+
+    Args:
+        root: ids are paths below this folder. By default, files' names.
+        settings: `weights`, `regions`, `size` and the rest, as for `extract`.
+    """
+
+    def __init__(self, *, root: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        super().__init__()
+        self._job, self._root = ExtractJob(None, ExtractionSettings(**settings)), root
+
+    def expand(self, images: Any) -> Any:
+        batches = images | "Batch" >> beam.BatchElements(_IMAGES_AT_ONCE, _IMAGES_AT_ONCE)
+        return batches | "Extract" >> beam.FlatMap(_regions, self._job, self._root)
+
+
+class ExtractToStore(beam.PTransform):  # type: ignore[type-arg]
+    """Adds images to a store, which is made if need be, and gives a `Status` for each once the store is finished.
+
+    Args:
+        store: a path or URL that every worker can write to.
+        root: ids are paths below this folder. By default, files' names.
+        settings: `weights`, `regions`, `size` and the rest, as for `extract`.
+    """
+
+    def __init__(
+        self, store: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None, **settings: Any
+    ) -> None:
+        super().__init__()
+        self._job, self._root = _AddingJob(output_path(store).resolve(), ExtractionSettings(**settings)), root
+
+    def expand(self, images: Any) -> Any:
+        return (
+            images
+            | "Batch" >> beam.BatchElements(_IMAGES_A_SHARD, _IMAGES_A_SHARD)
+            | "Extract" >> beam.Map(_store, self._job, self._root)
+            | "Wait for all" >> beam.GroupByKey()  # Only the statuses are shuffled.
+            | "Finish" >> beam.FlatMap(_finish, self._job)
+        )
+
+
+class _AddingJob(ExtractJob):
+    """With no driver to hold the store, each worker looks for itself at what is there."""
+
+    store: Path
+
+    def load_model(self) -> WorkerModel:
+        STORE.require_unclaimed(self.store)
+        model = super().load_model()
+        self.work(model, Unit())
+        STORE.write_manifest(
+            self.store, with_gaps(manifest := STORE.read_manifest(self.store), {**store_gaps(manifest), JOB: STOPPED})
+        )
+        require_no_learned_edges(model.holdings(self.store).store)
+        return model
+
+
+def _unit(elements: Iterable[Element], root: str | os.PathLike[str] | None) -> Unit:
+    images, contents = dict[str, ImageFile](), {}
+    for element in elements:
+        if isinstance(element, tuple | list):
+            image_id, content = str(element[0]), bytes(element[1])
+            image = ImageFile(image_id, f"bytes:{image_id}", len(content), checksum_of(content) >> 1)
+            contents[image_id] = content
+        else:
+            image = single_image(element, root)
+        _require_one_image(images.setdefault(image.id, image), image)
+    return Unit(list(images.values()), contents=contents)
+
+
+def _require_one_image(first: ImageFile, other: ImageFile) -> None:
+    if first != other:
+        raise RegionfeatError(
+            f"two images have the id {first.id}: {first.path} and {other.path}. Give a `root`, or other ids"
+        )
+
+
+def _regions(elements: Any, job: Any, root: Any) -> Any:
+    # Ids need not differ where nothing is stored, so within the batch each image goes by its place.
+    units = [_unit([element], root) for element in elements]
+    images = [unit.images[0]._replace(id=str(place)) for place, unit in enumerate(units)]
+    contents = {str(place): content for place, unit in enumerate(units) for content in unit.contents.values()}
+    with job.loaded() as model:
+        outcomes = {image.id: outcome for image, outcome in job.extract(model, Unit(images, contents=contents))}
+    for place, unit in enumerate(units):
+        image_id, outcome = unit.images[0].id, outcomes[str(place)]
+        if isinstance(outcome, str):
+            yield Failure(image_id, outcome)
+        else:
+            graph = decode_scene_graph(outcome.graph) if outcome.graph else None
+            yield decode_regions(bytearray(outcome.regions), image_id, model.recipe.weights.labels, graph)
+
+
+def _store(elements: Any, job: Any, root: Any) -> Any:
+    unit = _unit(elements, root)
+    with job.loaded() as model:
+        pending = list(filter(model.holdings(job.store).lacks, unit.images))
+        failed = job.work(model, unit._replace(images=pending)).failed
+    statuses = {image.id: Status(image.id, "already stored") for image in unit.images}
+    statuses |= {image.id: Status(image.id, "stored") for image in pending}
+    statuses |= {image_id: Status(image_id, "failed", reason) for image_id, reason in failed}
+    return "all", [(image, statuses[image.id]) for image in unit.images]
+
+
+def _finish(group: Any, job: Any) -> Any:
+    images: dict[str, ImageFile] = {}
+    for image, _ in itertools.chain.from_iterable(batches := list(group[1])):
+        _require_one_image(images.setdefault(image.id, image), image)
+    with STORE.claim(job.store) as manifest:
+        assert manifest is not None
+        fold_journal(job.store)
+        StoreJob(job.store, Store(job.store).entries["id"].to_pylist()).end(manifest)
+    release_model()
+    return [status for batch in batches for _, status in batch]
