@@ -15,7 +15,7 @@ from benchmarks.measuring import machine, time_command
 from regionfeat.extract.settings import DETR_WEIGHTS
 
 
-def write_archive(path: Path, files: dict[str, bytes]) -> Path:
+def write_archive(path: Path, files: dict[str, bytes], seconds: int = 0) -> Path:
     """Of the kind that its name says. Parquet is in Hugging Face's layout."""
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -28,6 +28,7 @@ def write_archive(path: Path, files: dict[str, bytes]) -> Path:
         with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
             for name, content in files.items():
                 (member := tarfile.TarInfo(name)).size = len(content)
+                member.mtime = seconds
                 tar.addfile(member, io.BytesIO(content))
     return path
 

@@ -46,3 +46,11 @@ def require_extra(extra: str, module: str, needed_for: str) -> None:
     """Refuse at once what needs a library that is not installed."""
     if find_spec(module) is None:
         raise RegionfeatError(f"{needed_for} needs {module}; in the project's folder, run `pip install '.[{extra}]'`")
+
+
+class SharedIdError(RegionfeatError):
+    """Two different pictures would have one id."""
+
+
+class NoImagesError(RegionfeatError):
+    """The inputs hold nothing to extract."""

@@ -3,16 +3,16 @@
 An element is a path, a URL, or a pair of an id and an image file's bytes. Each worker loads the weights once.
 """
 
-import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
 
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import SharedIdError
 from regionfeat.data.io.files import output_path
 from regionfeat.data.manifests.folders import STORE
-from regionfeat.data.store.gaps import JOB, STOPPED, StoreJob, store_gaps, with_gaps
+from regionfeat.data.store.gaps import StoreJob, pipeline_gap, pipelines_among, store_gaps, with_gaps
 from regionfeat.data.store.index import fold_journal
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.data.store.records import decode_regions, decode_scene_graph
@@ -30,6 +30,9 @@ Element = str | os.PathLike[str] | tuple[str, bytes]
 
 _IMAGES_AT_ONCE = 32
 _IMAGES_A_SHARD = 250  # Their bytes may be in memory together.
+
+_pipeline_tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_have_marked: WeakSet[WorkerModel] = WeakSet()
 
 
 class Status(NamedTuple):
@@ -53,6 +56,7 @@ class ExtractRegions(beam.PTransform):  # type: ignore[type-arg]
         self._job, self._root = ExtractJob(None, ExtractionSettings(**settings)), root
 
     def expand(self, images: Any) -> Any:
+        _join_pipeline(self._job, images.pipeline)
         batches = images | "Batch" >> beam.BatchElements(_IMAGES_AT_ONCE, _IMAGES_AT_ONCE)
         return batches | "Extract" >> beam.FlatMap(_regions, self._job, self._root)
 
@@ -73,6 +77,7 @@ class ExtractToStore(beam.PTransform):  # type: ignore[type-arg]
         self._job, self._root = _AddingJob(output_path(store).resolve(), ExtractionSettings(**settings)), root
 
     def expand(self, images: Any) -> Any:
+        _join_pipeline(self._job, images.pipeline)
         return (
             images
             | "Batch" >> beam.BatchElements(_IMAGES_A_SHARD, _IMAGES_A_SHARD)
@@ -90,32 +95,47 @@ class _AddingJob(ExtractJob):
     def load_model(self) -> WorkerModel:
         STORE.require_unclaimed(self.store)
         model = super().load_model()
-        self.work(model, Unit())
-        STORE.write_manifest(
-            self.store, with_gaps(manifest := STORE.read_manifest(self.store), {**store_gaps(manifest), JOB: STOPPED})
-        )
-        require_no_learned_edges(model.holdings(self.store).store)
+        try:
+            self.work(model, Unit())
+            require_no_learned_edges(model.holdings(self.store).store)
+        except BaseException:
+            model.close()
+            raise
         return model
+
+    def mark_unfinished(self, model: WorkerModel, image_id: str) -> None:
+        """Once on each worker."""
+        if model not in _have_marked:
+            manifest = STORE.read_manifest(self.store)
+            STORE.write_manifest(self.store, with_gaps(manifest, {**store_gaps(manifest), **pipeline_gap(image_id)}))
+            _have_marked.add(model)
+
+
+def _join_pipeline(job: ExtractJob, pipeline: Any) -> None:
+    job.pipeline_token = _pipeline_tokens.setdefault(pipeline, job.token)
 
 
 def _unit(elements: Iterable[Element], root: str | os.PathLike[str] | None) -> Unit:
-    images, contents = dict[str, ImageFile](), {}
+    """With an image for each element, even one that is repeated."""
+    images, contents = [], {}
     for element in elements:
         if isinstance(element, tuple | list):
             image_id, content = str(element[0]), bytes(element[1])
-            image = ImageFile(image_id, f"bytes:{image_id}", len(content), checksum_of(content) >> 1)
+            images.append(ImageFile(image_id, f"bytes:{image_id}", len(content), checksum_of(content) >> 1))
             contents[image_id] = content
         else:
-            image = single_image(element, root)
-        _require_one_image(images.setdefault(image.id, image), image)
-    return Unit(list(images.values()), contents=contents)
+            images.append(single_image(element, root))
+    return Unit(images, contents=contents)
 
 
-def _require_one_image(first: ImageFile, other: ImageFile) -> None:
-    if first != other:
-        raise RegionfeatError(
-            f"two images have the id {first.id}: {first.path} and {other.path}. Give a `root`, or other ids"
-        )
+def _distinct(images: Iterable[ImageFile]) -> dict[str, ImageFile]:
+    by_id: dict[str, ImageFile] = {}
+    for image in images:
+        if (first := by_id.setdefault(image.id, image)) != image:
+            raise SharedIdError(
+                f"two images have the id {first.id}: {first.path} and {image.path}. Give a `root`, or other ids"
+            )
+    return by_id
 
 
 def _regions(elements: Any, job: Any, root: Any) -> Any:
@@ -137,7 +157,8 @@ def _regions(elements: Any, job: Any, root: Any) -> Any:
 def _store(elements: Any, job: Any, root: Any) -> Any:
     unit = _unit(elements, root)
     with job.loaded() as model:
-        pending = list(filter(model.holdings(job.store).lacks, unit.images))
+        pending = list(filter(model.holdings(job.store).lacks, _distinct(unit.images).values()))
+        job.mark_unfinished(model, unit.images[-1].id)
         failed = job.work(model, unit._replace(images=pending)).failed
     statuses = {image.id: Status(image.id, "already stored") for image in unit.images}
     statuses |= {image.id: Status(image.id, "stored") for image in pending}
@@ -146,12 +167,11 @@ def _store(elements: Any, job: Any, root: Any) -> Any:
 
 
 def _finish(group: Any, job: Any) -> Any:
-    images: dict[str, ImageFile] = {}
-    for image, _ in itertools.chain.from_iterable(batches := list(group[1])):
-        _require_one_image(images.setdefault(image.id, image), image)
+    batches = list(group[1])
+    images = _distinct(image for batch in batches for image, _ in batch)
     with STORE.claim(job.store) as manifest:
         assert manifest is not None
         fold_journal(job.store)
-        StoreJob(job.store, Store(job.store).entries["id"].to_pylist()).end(manifest)
+        StoreJob(job.store, Store(job.store).entries["id"].to_pylist()).end(manifest, pipelines_among(manifest, images))
     release_model()
     return [status for batch in batches for _, status in batch]

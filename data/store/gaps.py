@@ -14,11 +14,12 @@ from regionfeat.data.io.tables import among, read_table, write_table
 from regionfeat.data.manifests.folders import PENDING, STORE
 from regionfeat.data.manifests.schemas import StoreManifest
 
-# Why a store is not whole, by cause: one of these two, or the path of an input that was itself not whole.
+# Why a store is not whole, by cause: one of these two, a stopped pipeline, or the path of an unfinished input.
 Gaps = dict[str, str]
 JOB, PARTS = "job", "parts"
 STOPPED = "a job was stopped before it had stored every image"
 
+_PIPELINE = "pipeline:"
 _PENDING_SCHEMA = pa.schema({"id": pa.string(), "source": pa.string()})
 
 
@@ -41,20 +42,42 @@ def missing_parts(parts: Iterable[str]) -> Gaps:
     return {}
 
 
+def pipeline_gap(image_id: str) -> Gaps:
+    """A user's pipeline cannot list its inputs beforehand, so it is known by one of them."""
+    return {_PIPELINE + image_id: f"a Beam pipeline that was given {image_id} was stopped before its end"}
+
+
+def pipelines_among(manifest: StoreManifest, image_ids: Iterable[str]) -> dict[str, None]:
+    """The stopped pipelines that a job given these images takes the place of, as `StoreJob.end` takes them."""
+    known_by = {cause.removeprefix(_PIPELINE) for cause in manifest.gaps if cause.startswith(_PIPELINE)}
+    return {_PIPELINE + image_id: None for image_id in known_by.intersection(image_ids if known_by else ())}
+
+
 class StoreJob:
     """Notes in a claimed store which inputs a job is about to read, until it has read them."""
 
-    def __init__(self, store: Path, settled: Iterable[str] | None = None) -> None:
-        """`settled` are the ids of the inputs that this job accounts for. A stopped job's other inputs stay pending."""
+    def __init__(self, store: Path, settled: Iterable[str] | None = None, archives: Iterable[str] = ()) -> None:
+        """This job accounts for the ids `settled` and the paths `archives`. A stopped job's others stay pending."""
         self._store, self._others = store, _PENDING_SCHEMA.empty_table()
+        self._before: StoreManifest | None = None
+        self._pending_before = self._others
         if settled is not None and (store / PENDING).exists():
-            pending = read_table(store / PENDING)
-            others = pending.filter(pc.invert(among(pending["id"], settled)))
+            self._pending_before = pending = read_table(store / PENDING)
+            others = pending.filter(
+                pc.invert(pc.or_(among(pending["id"], settled), among(pending["source"], archives)))
+            )
             self._others = others.filter(pa.array(map(_is_still_wanted, others["source"].to_pylist()), pa.bool_()))
 
     def begin(self, manifest: StoreManifest, ids: Sequence[str], sources: Sequence[str]) -> None:
+        self._before = manifest
         STORE.write_manifest(self._store, with_gaps(manifest, {**store_gaps(manifest), JOB: STOPPED}))
         self._write(pa.concat_tables([self._others, pa.table([ids, sources], schema=_PENDING_SCHEMA)]))
+
+    def withdraw(self) -> None:
+        """Undo `begin`, for a job whose inputs were refused before it had stored any."""
+        if self._before:
+            self._write(self._pending_before)
+            STORE.write_manifest(self._store, self._before)
 
     def end(self, manifest: StoreManifest, inputs: Mapping[str, str | None] = {}) -> Gaps:
         """`inputs` holds, for each input that can lack something, what it lacks or None. Returns all that is left."""

@@ -24,7 +24,11 @@ def archive_of(path: str) -> str | None:
 
 def is_listed_by_streaming(archive: str) -> bool:
     """A tar has no table of contents, and only a plain local one lets its members' bytes be passed over."""
-    return _kind(archive) is tar_files and (archive.lower().endswith(_COMPRESSED_TARS) or is_remote(location(archive)))
+    return _kind(archive) is tar_files and (is_compressed_tar(archive) or is_remote(location(archive)))
+
+
+def is_compressed_tar(archive: str) -> bool:
+    return archive.lower().endswith(_COMPRESSED_TARS)
 
 
 def list_members(archive: str) -> list[Member]:

@@ -25,7 +25,7 @@ class Member(NamedTuple):
     mtime_ns: int = 0  # 0 if it has no time but its archive's
     offset: int = 0  # in bytes, or rows
     row_group: int | None = None
-    problem: str | None = None  # Then it stands for whatever the archive has lost.
+    problem: str | None = None  # With an empty name, it stands for whatever the archive has lost.
 
 
 def is_image_name(path: str) -> bool:
@@ -34,9 +34,13 @@ def is_image_name(path: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("._") and "/." not in folders
 
 
+def unpacked_path(member: str) -> str:
+    return posixpath.normpath("/" + member.replace("\\", "/").lstrip("/")).lstrip("/")
+
+
 def image_name(member: str) -> str | None:
     """The path that the member would be unpacked to, if it is an image."""
-    path = posixpath.normpath("/" + member.replace("\\", "/")).lstrip("/")
+    path = unpacked_path(member)
     return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace") if is_image_name(path) else None
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import posixpath
+import zlib
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -9,10 +10,12 @@ import pyarrow.parquet as pq
 
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
 from regionfeat.extract.images.members import DAMAGE, Member, damaged_archive, open_archive
+from regionfeat.extract.images.versions import file_version, time_and_tag
 
 _USUAL_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp", "image_bytes", "image_data", "bytes")
 _ROWS_AT_ONCE = 16
 _BUFFER_BYTES = 1 << 20
+_TAGGED_BYTES = 1 << 16  # at the end, by which a copy of the file is known
 
 
 def list_members(archive: str) -> Iterator[Member]:
@@ -23,14 +26,16 @@ def list_members(archive: str) -> Iterator[Member]:
             if (column := _image_column(table.schema_arrow, archive)) is None:
                 return
             has_paths = pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0
-            size, name = file.seek(0, 2), posixpath.basename(archive)
+            (size, mtime_ns), name = file_version(archive), posixpath.basename(archive)
+            file.seek(max(0, size - _TAGGED_BYTES))
+            mtime_ns = time_and_tag(mtime_ns // 10**9, zlib.crc32(file.read()))
             for group, rows in enumerate(_row_groups(table)):
                 paths = [None] * len(rows)
                 if has_paths:
                     read = table.read_row_group(group, [f"{column.name}.path"], use_threads=False)
                     paths = read.flatten().column(0).to_pylist()
                 for row, path in zip(rows, paths, strict=True):
-                    yield Member(path or f"{name}/{row}", size, offset=row, row_group=group)
+                    yield Member(path or f"{name}/{row}", size, mtime_ns, row, group)
         except DAMAGE as error:
             yield damaged_archive(error)
 
@@ -55,10 +60,11 @@ def holds_web_addresses(archive: str) -> bool:
 
 def _contents(table: pq.ParquetFile, group: int, column: pa.Field) -> Iterator[bytes | UnreadableImageError]:
     name = f"{column.name}.bytes" if pa.types.is_struct(column.type) else column.name
+    missing = UnreadableImageError("its row holds no bytes; if it holds a path, give `extract` that folder")
     try:
         for batch in table.iter_batches(_ROWS_AT_ONCE, [group], [name], use_threads=False):
             for content in pa.table(batch).flatten().column(0).to_pylist():
-                yield UnreadableImageError("its row holds no bytes") if content is None else content
+                yield missing if content is None else content
     except DAMAGE as error:
         yield from itertools.repeat(UnreadableImageError(f"its row group cannot be read ({error})"))
 
@@ -69,7 +75,7 @@ def _row_groups(table: pq.ParquetFile) -> list[range]:
 
 
 def _image_column(schema: pa.Schema, archive: str) -> pa.Field | None:
-    files = [field for field in schema if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0]
+    files = [field for field in schema if _holds_file(field.type)]
     plain = [field for field in schema if field.type in (pa.binary(), pa.large_binary(), pa.binary_view())]
     for name in _USUAL_NAMES:
         for field in (*files, *plain):
@@ -79,4 +85,11 @@ def _image_column(schema: pa.Schema, archive: str) -> pa.Field | None:
     if len(files) > 1:
         names = ", ".join(field.name for field in files)
         raise RegionfeatError(f"{archive} has several columns of images ({names}); call the one to read `image`")
+    for field in schema:
+        if not files and _holds_file(getattr(field.type, "value_type", None)):
+            raise RegionfeatError(f"{archive} has a list of files in each row ({field.name}); give each a row")
     return files[0] if files else None
+
+
+def _holds_file(kind: pa.DataType | None) -> bool:
+    return isinstance(kind, pa.StructType) and kind.get_field_index("bytes") >= 0

@@ -9,11 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.errors import NoImagesError, RegionfeatError, SettingError, SharedIdError
 from regionfeat.data.io.files import file_digest, read_text
 from regionfeat.data.io.locations import is_remote, is_url, location
 from regionfeat.data.io.prefetch import look_ahead
-from regionfeat.extract.images.archives import ARCHIVE_SUFFIXES, SEPARATOR, is_listed_by_streaming, list_members
+from regionfeat.extract.images.archives import (
+    ARCHIVE_SUFFIXES,
+    SEPARATOR,
+    archive_of,
+    is_listed_by_streaming,
+    list_members,
+)
 from regionfeat.extract.images.image_file import ImageFile, in_reading_order, is_local_file, printable, read_images
 from regionfeat.extract.images.members import Member, is_image_name
 from regionfeat.extract.images.parquet_files import holds_web_addresses
@@ -56,7 +62,7 @@ class Archive(NamedTuple):
         file, is_row = self.file, member.row_group is not None
         name = member.name or ""
         path = f"{file.path}{SEPARATOR}{member.offset if is_row else name}"
-        if member.problem:
+        if not name:
             name = file.id
         elif self.is_in_ids and is_row:  # A table may use one path for many pictures.
             has_path = name != f"{posixpath.basename(file.path)}/{member.offset}"
@@ -107,6 +113,8 @@ def find_images(
                 add(ImageFile(name, path, *(version or file_version(path))))
 
     def members_of(archive: Archive) -> list[Member] | None:
+        if archive.file.size < 0:
+            return [Member("", problem="No such file or directory")]
         is_deferred = listings and is_listed_by_streaming(archive.file.path)
         return listings(archive.file) if listings and is_deferred else list_members(archive.file.path)
 
@@ -115,6 +123,8 @@ def find_images(
             found.unlisted.append(archive)
             continue
         held = [member for member in members if member.name is not None]
+        if held and held[0].row_group is None:  # As on unpacking, the last file of a name replaces the others.
+            held = list({member.name: member for member in held}.values())
         found.skipped += len(members) - len(held) if held else 1
         for member in held:
             add(archive.image(member))
@@ -137,7 +147,7 @@ def require_images(found: Found, inputs: Iterable[Given]) -> None:
         for path in (archive.file.path for archive in found.archives[:1]):
             if path.lower().endswith(".parquet") and holds_web_addresses(path):
                 raise _web_addresses(path)
-        raise RegionfeatError(f"no images in {', '.join(map(str, inputs))} ({found.skipped:,} other files)")
+        raise NoImagesError(f"no images in {', '.join(map(str, inputs))} ({found.skipped:,} other files)")
     if found.images and not (found.in_other_parts or found.unlisted) and all(image.size < 0 for image in found.images):
         raise RegionfeatError(f"none of the images exists; the first would be {found.images[0].path}")
 
@@ -169,7 +179,7 @@ def _files(given: Given, root: Given | None) -> Iterator[_File]:
     place, name = location(path), posixpath.basename(path)
     if not place.exists():
         raise RegionfeatError(f"{given} does not exist")
-    if not (is_url(path) and (is_image_name(name) or _is_archive(name))) and place.is_dir():
+    if not _WEB_ADDRESS.match(path) and place.is_dir():
         yield from _in_folder(path, name)
     elif path.lower().endswith(_LIST_SUFFIXES):
         yield from _in_list(place, root)
@@ -248,9 +258,10 @@ def _require_same_pictures(rivals: list[tuple[ImageFile, ImageFile]]) -> None:
     digests = dict(zip(images, map(_content_digest, read_images(images)), strict=True))
     clashes += [(one, other) for one, other in others if digests[one] != digests[other]]
     for one, other in clashes:
-        raise RegionfeatError(
-            f"two images would have the id {one.id}: {one.path} and {other.path}. Give --root a folder that holds both"
-        )
+        cure = "Give --root a folder that holds both"
+        if any(is_listed_by_streaming(archive) for image in (one, other) if (archive := archive_of(image.path))):
+            cure += ", and --overwrite if either has been stored"
+        raise SharedIdError(f"two images would have the id {one.id}: {one.path} and {other.path}. {cure}")
 
 
 def _content_digest(content: object) -> object:

@@ -43,6 +43,10 @@ def time_and_tag(seconds: int, tag: int) -> int:
     return seconds * 10**9 + tag % 10**9
 
 
+def tag_of(mtime_ns: int) -> int:
+    return mtime_ns % 10**9
+
+
 def _version(facts: Mapping[str, Any]) -> FileVersion:
     time = next((facts[field] for field in _TIME_FIELDS if facts.get(field)), 0)
     seconds = time.timestamp() if isinstance(time, datetime) else time if isinstance(time, int | float) else 0

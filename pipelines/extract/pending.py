@@ -1,18 +1,20 @@
 """Which of the given images a store still lacks."""
 
 import filecmp
+import functools
 import logging
 import os
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import SharedIdError
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.verify import lost_images
 from regionfeat.extract.images.archives import archive_of
 from regionfeat.extract.images.image_file import ImageFile, is_local_file, printable
 from regionfeat.extract.images.sources import describe_file
+from regionfeat.extract.images.versions import file_version, tag_of
 
 _AT_ONCE = 100_000
 
@@ -31,7 +33,9 @@ def still_to_do(images: list[ImageFile], store: Store) -> list[ImageFile]:
                 new.append(image)
             elif image[:4] != old:
                 differing.append((image, ImageFile(*old)))
-    moved = _looks_moved([(image, old) for image, old in differing if _is_elsewhere(image, old)])
+    elsewhere = [(image, old) for image, old in differing if _is_elsewhere(image, old)]
+    sizes_vary = len({old.size for _, old in elsewhere}) > 1
+    moved = 2 * sum(_are_alike(image, old, sizes_vary) for image, old in elsewhere) > len(elsewhere)
     changed = [image for image, old in differing if _has_changed(image, old, moved)]
     if changed:
         _log.warning("%s stored images, such as %s, have changed and will be replaced", len(changed), changed[0].id)
@@ -42,15 +46,24 @@ class Holdings:
     """As `still_to_do`, for a worker that meets its images one at a time."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self._lost = store, lost_images(store)
+        self.store, self._lost, self._has_warned = store, lost_images(store), False
+        self._sizes_vary = functools.cache(self._sizes_vary_in)
 
     def lacks(self, image: ImageFile) -> bool:
         if image.id not in self.store or image.id in self._lost:
             return True
         stored = ImageFile(*self.store.entry(image.id)[:4])
-        one_name = os.path.basename(_file_of(image)) == os.path.basename(_file_of(stored))
-        moved = image.size == stored.size and (one_name or image.mtime_ns == stored.mtime_ns)
-        return _has_changed(image, stored, moved)
+        beside = archive_of(stored.path) or os.path.dirname(stored.path) + "/"
+        moved = _is_elsewhere(image, stored) and _are_alike(image, stored, self._sizes_vary(beside))
+        changed = _has_changed(image, stored, moved)
+        if changed and not self._has_warned:
+            _log.warning("Stored images, such as %s, have changed and will be replaced", image.id)
+            self._has_warned = True
+        return changed
+
+    def _sizes_vary_in(self, place: str) -> bool:
+        index = self.store.index
+        return len(index["source_bytes"].filter(pc.starts_with(index["source"], place)).unique()) > 1
 
 
 def _is_elsewhere(image: ImageFile, stored: ImageFile) -> bool:
@@ -62,11 +75,16 @@ def _file_of(image: ImageFile) -> str:
     return printable(archive_of(image.path) or image.path)
 
 
-def _looks_moved(pairs: list[tuple[ImageFile, ImageFile]]) -> bool:
-    """Whether most files now found elsewhere are those stored. One size for all, as in BMP, proves nothing."""
-    sizes_vary = len({old.size for _, old in pairs}) > 1
-    alike = sum(image.size == old.size and (sizes_vary or image.mtime_ns == old.mtime_ns) for image, old in pairs)
-    return 2 * alike > len(pairs)
+def _are_alike(image: ImageFile, stored: ImageFile, sizes_vary: bool) -> bool:
+    """Whether a file found elsewhere looks like the stored one. One size for all, as in BMP, proves nothing."""
+    if image.size != stored.size:
+        return False
+    if sizes_vary:
+        return True
+    if tag_of(stored.mtime_ns):
+        return tag_of(image.mtime_ns) == tag_of(stored.mtime_ns)
+    # Many files share a whole second, so the stored one must also be gone.
+    return image.mtime_ns == stored.mtime_ns and file_version(_file_of(stored)).size < 0
 
 
 def _has_changed(image: ImageFile, stored: ImageFile, folder_moved: bool) -> bool:
@@ -81,8 +99,8 @@ def _has_changed(image: ImageFile, stored: ImageFile, folder_moved: bool) -> boo
         else:
             same_picture = folder_moved
         if not same_picture:
-            raise RegionfeatError(
+            raise SharedIdError(
                 f"two images would have the id {image.id}: {stored.path}, which is stored, and {image.path}. "
-                "Extract the new folder by itself, with a --root further up, so that its ids differ"
+                "Extract the new folder or archive by itself, with a --root further up, so that its ids differ"
             )
     return (current.size, current.mtime_ns) != (stored.size, stored.mtime_ns)

@@ -5,20 +5,20 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.errors import NoImagesError, RegionfeatError, SharedIdError
 from regionfeat.data.io.files import output_path
 from regionfeat.data.io.locations import Paths, as_paths, is_url
 from regionfeat.data.manifests.folders import STORE, staged
 from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.store.gaps import StoreJob
+from regionfeat.data.store.gaps import StoreJob, pipelines_among
 from regionfeat.data.store.index import Entry, fold_journal, folding, forget_failures, journaled
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.extract.hardware import nvidia_gpus, requested_threads, share_of_cores, usable_gpus
@@ -112,12 +112,13 @@ def extract_images(
         elif manifest:
             require_same_recipe(out, manifest, recipe, recipe.fingerprint())
             fold_journal(out)
-            forget_failures(out, partial(_is_stale, {printable(archive.file.path) for archive in found.archives}))
+            archives = {printable(archive.file.path) for archive in found.archives}
+            forget_failures(out, partial(_is_stale, archives))
             store = Store(out)
             pending = _left_to_add(store, pending, found, given, edges)
-            store_job = StoreJob(out, _settled(store, found))
+            store_job = StoreJob(out, _settled(store, found), archives)
             del store
-        with folding(out):
+        with folding(out), _withdrawn_if_refused(store_job, out):
             work = _Work(pending, given, found.unlisted, share)
             if pending or found.unlisted or not manifest:
                 runner_options = _default_workers(runner_options, recipe, work.about_how_many())
@@ -126,14 +127,14 @@ def extract_images(
             if found.unlisted:  # The workers have listed them now.
                 require_images(found := search(), inputs)
                 attempted, total = len(journaled(out)), len(found.images)
-            skipped = found.skipped
+            skipped, taken_over = found.skipped, pipelines_among(manifest, (image.id for image in found.images))
             del found, pending, work  # A million of them take as much memory as the index.
             failed = _failures(out)
         related = replace_edges(out, edges, shard_size) if edges else 0
         parts = sorted({*manifest.parts, str(share)} if share else manifest.parts)
         if share is None and attempted < total:  # It was given all the images, of which the store held some shares.
             parts = []
-        gaps = list(store_job.end(replace(manifest, parts=tuple(parts))).values())
+        gaps = list(store_job.end(replace(manifest, parts=tuple(parts)), taken_over).values())
     if failed and len(failed) == total:
         raise _nothing_extracted(failed)
     return ExtractionReport(attempted - len(failed), total - attempted, failed, skipped, without_boxes, related, gaps)
@@ -162,6 +163,17 @@ class _Work(NamedTuple):
         return [file.id for file in files], [printable(file.path) for file in files]
 
 
+@contextmanager
+def _withdrawn_if_refused(store_job: StoreJob, store: Path) -> Iterator[None]:
+    """What is wrong with a streamed tar shows only once the job has begun."""
+    try:
+        yield
+    except (SharedIdError, NoImagesError):
+        if not journaled(store):
+            store_job.withdraw()
+        raise
+
+
 def _is_stale(archives: set[str], failed: Entry) -> bool:
     """Whether its file is gone, or its archive is about to be read again."""
     file = archive_of(failed.source) or failed.source
@@ -171,7 +183,6 @@ def _is_stale(archives: set[str], failed: Entry) -> bool:
 def _settled(store: Store, found: Found) -> Iterator[str]:
     yield from store.entries["id"].to_pylist()
     yield from (image.id for image in found.images)
-    yield from (archive.file.id for archive in found.archives)
 
 
 def _failures(store: Path) -> list[Failure]:

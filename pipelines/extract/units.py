@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from regionfeat.extract.images.archives import archive_of, is_compressed_tar
 from regionfeat.extract.images.given_boxes import GivenBoxes
 from regionfeat.extract.images.image_file import Content, ImageFile, in_reading_order, read_images
 from regionfeat.extract.images.sources import Archive, Partition
@@ -34,23 +35,30 @@ class Unit(NamedTuple):
         members, seen = [], set()
         for member, read in stream_members(archive.file.path):
             members.append(member)
-            if member.name is not None and (image := archive.image(member)).id not in seen:
-                seen.add(image.id)  # The driver will compare a second of that name with the first.
-                if (not self.part or self.part.holds(image.id)) and is_wanted(image):
-                    yield image, next(read_images([image])) if member.problem else read()
+            if member.name is None:
+                continue
+            image = archive.image(member)
+            # A later file of one name replaces the earlier, which may just have been stored.
+            if (not self.part or self.part.holds(image.id)) and (image.id in seen or is_wanted(image)):
+                yield image, next(read_images([image])) if member.problem else read()
+            seen.add(image.id)
         write_listing(store, archive.file, members)
 
 
 def units_of(images: Sequence[ImageFile], size: int, boxes: Mapping[str, GivenBoxes]) -> Iterator[Unit]:
-    """Of `size` images each, or more where that would split a Parquet row group, which is read whole."""
+    """Of `size` images each, or more where that would split what is read from its start."""
     ordered, start = in_reading_order(images), 0
     while start < len(ordered):
         end = start + size
-        while end < len(ordered) and _share_a_row_group(ordered[end - 1], ordered[end]):
+        while end < len(ordered) and _are_read_together(ordered[end - 1], ordered[end]):
             end += 1
         piece, start = ordered[start:end], end
         yield Unit(piece, {image.id: boxes[image.id] for image in piece} if boxes else {})
 
 
-def _share_a_row_group(one: ImageFile, following: ImageFile) -> bool:
-    return one.row_group is not None and one.row_group == following.row_group and one.offset < following.offset
+def _are_read_together(one: ImageFile, following: ImageFile) -> bool:
+    """In one Parquet row group, or one compressed tar."""
+    archive = archive_of(one.path)
+    if archive is None or archive != archive_of(following.path):
+        return False
+    return is_compressed_tar(archive) or (one.row_group is not None and one.row_group == following.row_group)

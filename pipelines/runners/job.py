@@ -16,7 +16,7 @@ from regionfeat.data.store.reader import Failure
 Model = TypeVar("Model")
 Unit = TypeVar("Unit")
 
-_models: dict[str, Any] = {}  # this process's, by the token of the latest job
+_models: dict[tuple[str, str], Any] = {}  # this process's, for the latest pipeline, by its token and the job's
 _one_at_a_time = threading.RLock()  # A model takes the whole of a worker's share, however many threads it has.
 _savers: list[Callable[[], None]] = []
 
@@ -34,6 +34,7 @@ class Job(ABC, Generic[Model, Unit]):
 
     def __init__(self) -> None:
         self.token = secrets.token_hex(8)
+        self.pipeline_token = self.token  # Jobs of one pipeline keep their models side by side.
 
     @abstractmethod
     def load_model(self) -> Model: ...
@@ -53,10 +54,12 @@ class Job(ABC, Generic[Model, Unit]):
     @contextmanager
     def loaded(self) -> Iterator[Model]:
         with _one_at_a_time:
-            if self.token not in _models:
-                release_model()
-                _models[self.token] = self.load_model()
-            yield _models[self.token]
+            key = self.pipeline_token, self.token
+            if key not in _models:
+                if not any(pipeline == self.pipeline_token for pipeline, _ in _models):
+                    release_model()
+                _models[key] = self.load_model()
+            yield _models[key]
 
 
 def release_model() -> None:

@@ -27,8 +27,10 @@ class PageSettings:
     def __post_init__(self) -> None:
         if self.sample < 1:
             raise SettingError(f"the sample must be at least 1, not {self.sample}")
-        if self.photos and not self.photos.is_dir():
-            raise RegionfeatError(f"{self.photos} is not a folder; --photos takes the one that holds the images")
+        if self.photos and not self.photos.exists():
+            raise RegionfeatError(
+                f"{self.photos} does not exist; --photos takes the folder or archive that holds the images"
+            )
 
     def draw(self, items: Sequence[Item], count: int) -> list[Item]:
         """A seeded sample of at most `count`, in their own order."""

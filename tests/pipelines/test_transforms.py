@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.pipelines.extract.job import ExtractJob
 from regionfeat.pipelines.runners.job import release_model
 from regionfeat.pipelines.transforms import ExtractRegions, ExtractToStore
 from tests.builders import assert_same_regions
@@ -36,7 +37,9 @@ def results(transform, elements, folder, runner="embedded"):
             type(proto).FromString(proto.SerializeToString()), pipeline.runner, PipelineOptions([])
         )
     try:
-        pipeline.run().wait_until_finish()
+        (run := pipeline.run()).wait_until_finish()
+        if hasattr(run, "client"):  # Beam leaves it open.
+            run.client.close()
     finally:
         release_model()
     return {(result := pickle.loads(path.read_bytes())).id: result for path in folder.iterdir()}
@@ -84,3 +87,29 @@ def test_a_store_is_added_to_and_keeps_one_picture_for_an_id(seeded_weights, pic
     (namesake := tmp_path / pictures[0].name).write_bytes(pictures[2].read_bytes())
     with pytest.raises((RegionfeatError, RuntimeError), match="two images would have the id"):
         store(namesake)
+
+
+def test_only_a_pipeline_with_the_same_input_finishes_one_that_died(seeded_weights, pictures, tmp_path, monkeypatch):
+    def store(*elements):
+        transform = ExtractToStore(tmp_path / "store", weights=seeded_weights, grid=2, size=64)
+        results(transform, list(map(str, elements)), tmp_path)
+        return regionfeat.open_store(tmp_path / "store").gaps
+
+    with monkeypatch.context() as patch:
+        patch.setattr("regionfeat.pipelines.extract.job.StoreWriter", None)
+        with pytest.raises((TypeError, RuntimeError), match="NoneType"):
+            store(*pictures[:2])
+    assert "was stopped before its end" in str(store(pictures[2]))
+    assert store(*pictures[:2]) == {}
+
+
+def test_two_transforms_load_one_model_each(seeded_weights, pictures, monkeypatch):
+    loads, load = [], ExtractJob.load_model
+    monkeypatch.setattr(ExtractJob, "load_model", lambda job: loads.append(job.token) or load(job))
+    monkeypatch.setattr("regionfeat.pipelines.transforms._IMAGES_AT_ONCE", 1)
+    with beam.Pipeline("FnApiRunner", options=PipelineOptions([])) as pipeline:
+        paths = pipeline | beam.Create(list(map(str, pictures[:3])), reshuffle=False)
+        for grid in (1, 2):
+            _ = paths | f"Grid of {grid}" >> ExtractRegions(weights=seeded_weights, grid=grid, size=64)
+    release_model()
+    assert len(loads) == 2

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import tarfile
 import zipfile
 
 import pyarrow as pa
@@ -73,9 +74,10 @@ def test_a_tar_that_must_be_streamed_is_streamed_once(extract, tmp_path, out, mo
     assert len(opened) == 1
 
 
-def test_a_row_group_is_never_split_between_units(tmp_path):
-    images = find_images([write_archive(tmp_path / "a.parquet", FILES)]).images
-    assert [len(unit.images) for unit in units.units_of(images, 4, {})] == [10, 10, 5]
+@pytest.mark.parametrize(("kind", "sizes"), [("parquet", [10, 10, 5]), ("tar.gz", [25]), ("tar", [9, 9, 7])])
+def test_what_is_read_from_its_start_is_never_split_between_units(tmp_path, kind, sizes):
+    images = find_images([write_archive(tmp_path / f"a.{kind}", FILES)]).images
+    assert [len(unit.images) for unit in units.units_of(images, 9, {})] == sizes
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar"])
@@ -151,7 +153,68 @@ def test_rows_without_a_path_go_by_their_number(extract, tmp_path, out):
     pq.write_table(pa.table({"key": ["a", "b"], "jpg": [b"a", None]}), tmp_path / "00000.parquet")
     extract(tmp_path / "00000.parquet", "--out", out)
     store = regionfeat.open_store(out)
-    assert (list(store), store.failed) == (["00000.parquet/0"], [("00000.parquet/1", "its row holds no bytes")])
+    assert list(store) == ["00000.parquet/0"]
+    assert dict(store.failed)["00000.parquet/1"].startswith("its row holds no bytes")
+
+
+def test_lists_of_images_in_a_row_are_refused_by_name(extract, tmp_path, out):
+    pq.write_table(pa.table({"pages": [[{"bytes": b"a", "path": "a.jpg"}]]}), tmp_path / "a.parquet")
+    assert "a list of files in each row (pages)" in extract(tmp_path / "a.parquet", "--out", out).stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seconds", [0, 1_700_000_000])
+def test_namesakes_of_one_size_are_refused_and_leave_the_store_finished(extract, tmp_path, out, kind, seconds):
+    for animal in ("cats", "dogs"):
+        (tmp_path / animal).mkdir()
+        files = {f"{number}.bmp": f"{animal}{number}".encode() for number in range(3)}
+        write_archive(tmp_path / animal / f"00000.{kind}", files, seconds)
+    extract(tmp_path / "cats", "--out", out)
+    before = jobs.contents(out)
+    assert "two images would have the id 0.bmp" in extract(tmp_path / "dogs", "--out", out).stderr
+    assert (jobs.contents(out), regionfeat.open_store(out).gaps) == (before, {})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_copy_of_an_archive_is_no_other_picture(extract, unpacked, tmp_path, out, kind):
+    extract(archive := write_archive(tmp_path / f"photos.{kind}", FILES), "--out", out)
+    (tmp_path / "copy").mkdir()
+    assert extract(shutil.copy(archive, tmp_path / "copy"), "--out", out).exit_code == 0
+    assert jobs.contents(out) == (unpacked, [])
+
+
+def test_a_streamed_tar_without_images_leaves_the_store_finished(extract, tmp_path, out):
+    extract(write_archive(tmp_path / "a.zip", FILES), "--out", out)
+    assert "no images in" in extract(write_archive(tmp_path / "b.tar.gz", {"a.txt": b""}), "--out", out).stderr
+    assert regionfeat.open_store(out).gaps == {}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_listed_archive_that_is_missing_fails_alone(extract, tmp_path, out, kind):
+    write_archive(tmp_path / "a.zip", FILES)
+    (tmp_path / "list.txt").write_text(f"a.zip\nabsent.{kind}")
+    assert "25 extracted, 1 failed" in extract(tmp_path / "list.txt", "--out", out).stdout
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_links_and_appended_files_are_read_as_tar_unpacks_them(extract, unpacked, tmp_path, out, mode):
+    photos, archive = tmp_path / "photos", tmp_path / ("a.tar" if mode == "w" else "a.tgz")
+    (photos / "hard.jpg").hardlink_to(photos / "01.jpg")
+    (photos / "0 soft.jpg").symlink_to("02.jpg")
+    (photos / "dangling.jpg").symlink_to("absent.jpg")
+    with tarfile.open(archive, mode) as tar:
+        tar.add(tmp_path / "photos/04.jpg", "photos/03.jpg")
+        tar.inodes.clear()
+        tar.add(photos, "photos")
+    expected = {
+        **unpacked,
+        "photos/hard.jpg": unpacked["photos/01.jpg"],
+        "photos/0 soft.jpg": unpacked["photos/02.jpg"],
+    }
+    for _ in range(2):
+        extract(archive, "--out", out)
+        stored, failed = jobs.contents(out)
+        assert (stored, list(dict(failed))) == (expected, ["photos/dangling.jpg"])
 
 
 @pytest.mark.parametrize("name", ["urls.txt", "urls.tsv", "urls.parquet"])
@@ -169,3 +232,13 @@ def test_pages_find_the_photos(seeded_weights, pictures, tmp_path, out, kind):
     regionfeat.extract_images(archive, out, weights=seeded_weights, grid=1, size=64, workers=0)
     finder = PhotoFinder(store := regionfeat.open_store(out), None)
     assert [finder.photo(store[path.name]) for path in pictures[:2]] == list(map(read_photo, pictures[:2]))
+    (tmp_path / "moved").mkdir()
+    regionfeat.write_page(out, tmp_path / "page.html", photos=archive.rename(tmp_path / "moved" / archive.name))
+    assert read_photo(pictures[0]).uri in (tmp_path / "page.html").read_text()
+
+
+def test_a_folder_in_a_bucket_may_be_named_like_a_table(extract, tmp_path, out, bucket):
+    (location(bucket) / "all.parquet/part-0.parquet").write_bytes(
+        write_archive(tmp_path / "a.parquet", FILES).read_bytes()
+    )
+    assert "25 extracted" in extract(f"{bucket}/all.parquet", "--out", out).stdout
