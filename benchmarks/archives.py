@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,8 @@ import pyarrow.parquet as pq
 import regionfeat
 from benchmarks.measuring import machine, time_command
 from regionfeat.extract.settings import DETR_WEIGHTS
+
+_ROUNDS = 3
 
 
 def write_archive(path: Path, files: dict[str, bytes], seconds: int = 0) -> Path:
@@ -43,14 +46,16 @@ def main() -> None:
     print(f"{machine()}\n\n| {len(files)} photos in | Seconds | Against the folder | Same records |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         archives = [write_archive(Path(name, f"photos.{kind}"), files) for kind in ("zip", "tar", "parquet")]
-        runs = []
-        for source in (options.photos, options.photos, *archives):  # The first warms the disk's cache.
-            out = Path(name, f"{len(runs)}.store")
+        sources, records = (options.photos, *archives), {}
+        seconds: dict[Path, list[float]] = {source: [] for source in sources}
+        for number, source in enumerate(sources * _ROUNDS):
+            out = Path(name, f"{number}.store")
             run = time_command("extract", source, "--out", out, "--weights", options.weights, "--size", options.size)
-            store = regionfeat.open_store(out)
-            runs.append((source.suffix or "a folder", run.seconds, [store.checksums(image) for image in files]))
-        for kind, seconds, records in runs[1:]:
-            print(f"| {kind} | {seconds:.1f} | {seconds / runs[1][1]:.2f}x | {records == runs[1][2]} |")
+            seconds[source].append(run.seconds)
+            records[source] = list(map(regionfeat.open_store(out).checksums, files))
+        for source, times in seconds.items():
+            ratio, same = median(times) / median(seconds[options.photos]), records[source] == records[options.photos]
+            print(f"| {source.suffix or 'a folder'} | {median(times):.1f} | {ratio:.2f}x | {same} |")
 
 
 if __name__ == "__main__":

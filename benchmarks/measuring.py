@@ -42,7 +42,7 @@ def time_command(
     if until:
         while not until():
             time.sleep(0.1)
-        os.kill(process.pid, signal.SIGINT)
+        os.kill(process.pid, signal.SIGTERM)
     _, status, usage = os.wait4(process.pid, 0)
     if status and not until:
         raise SystemExit(f"regionfeat {arguments[0]} failed")

@@ -49,7 +49,8 @@ def extract(ctx: click.Context, /, images: tuple[Path, ...], out: Path, **option
     """Store each image's regions and scene graph.
 
     IMAGES are folders, image files, .zip, .tar or .parquet files, or .txt files with a path on each line. They and
-    STORE may be URLs, such as s3://bucket/prefix. With --relations they can be left out, and only the store's edges are replaced.
+    STORE may be URLs, such as s3://bucket/prefix. With --relations they can be left out, and
+    only the store's edges are replaced.
     """
     if not images:
         _relate(ctx, out, options)
