@@ -1,6 +1,6 @@
 """Telling JSON files apart without parsing them, since a data set's folder can hold gigabytes."""
 
-import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -9,13 +9,14 @@ _GLANCE_BYTES = 1 << 15
 
 
 def glance(path: Path) -> bytes:
-    """Both ends of a JSON file; nothing for any other file."""
+    """Both ends of a JSON file, in UTF-8; nothing for any other file."""
     if path.suffix.lower() != ".json":
         return b""
     with path.open("rb") as file:
         start = file.read(_GLANCE_BYTES)
         file.seek(max(0, file.seek(0, os.SEEK_END) - _GLANCE_BYTES))
-        return start + file.read()
+        ends = start + file.read()
+    return ends.decode(json.detect_encoding(ends), "replace").encode()
 
 
 def has_key(text: bytes, key: str) -> bool:
@@ -24,5 +25,4 @@ def has_key(text: bytes, key: str) -> bool:
 
 def is_failed_download(path: Path) -> bool:
     """Whether a file that is named as JSON is empty, or is something else, such as a server's error page."""
-    start = glance(path).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-    return path.suffix.lower() == ".json" and start not in (b"{", b"[", b"\xff", b"\xfe")  # The last two begin UTF-16.
+    return path.suffix.lower() == ".json" and not glance(path).lstrip().startswith((b"{", b"["))

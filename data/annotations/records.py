@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.schemas import Naming, Numbering, Task
 
 NUMBERINGS = get_args(Numbering)
 
 UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
 WHOLE = "all"  # the name of the split that holds every other
+
+
+class BrokenRecordError(RegionfeatError):
+    """One record cannot be read. The others are unaffected."""
 
 
 class Annotation(NamedTuple):

@@ -1,6 +1,7 @@
 """Reading and writing single files: whole or not at all, and with errors that name the file."""
 
 import hashlib
+import io
 import json
 import os
 import secrets
@@ -8,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from msgspec import to_builtins
 
@@ -136,11 +137,24 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """UTF-8, or UTF-16 as Excel and PowerShell save it."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        try:
+            yield io.TextIOWrapper(file, encoding, errors)
+        except UnicodeDecodeError as error:
+            raise RegionfeatError(
+                f"{path} is not UTF-8 or UTF-16 text, and may be in Windows-1252 or Latin-1 "
+                f"(it has the byte {error.object[error.start]:#x}); save it as UTF-8"
+            ) from error
+
+
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RegionfeatError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+    with open_text(path) as file:
+        return file.read()
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
