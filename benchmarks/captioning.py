@@ -23,7 +23,7 @@ from regionfeat.train.captioning.objective import CaptioningObjective
 from regionfeat.train.captioning.search import Decoder, beam_search
 from regionfeat.train.engine.devices import repeatable, training_device
 from regionfeat.train.engine.loop import Trainer
-from regionfeat.train.inputs.examples import Rows
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.models import CAPTIONERS
 from regionfeat.train.task import HeadTask

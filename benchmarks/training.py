@@ -24,7 +24,8 @@ from regionfeat.train.answering.objective import AnsweringObjective
 from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.engine.devices import repeatable, training_device
 from regionfeat.train.heads import HEADS
-from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.examples import Examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.task import HeadTask
 

@@ -1,5 +1,6 @@
 """Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
 
+import re
 from collections.abc import Set
 from pathlib import Path
 
@@ -7,16 +8,18 @@ import numpy as np
 
 from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.io.files import open_text
 
 _LARGEST = 3.4e38  # that float32 holds
 
 
 def read_glove(path: Path, words: Set[str], first: int = 0) -> WordVectors:
     """The vectors of those lower-case `words` that the file has, and of its `first` lines. No other is parsed."""
+    _refuse_binary(path)
     found = {}
     width = 0
     # Published files hold a few words that are not valid UTF-8, and no question asks about those.
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+    with open_text(path, "replace") as lines:
         for number, line in enumerate(lines, start=1):
             word, *rest = line.split(maxsplit=1) or [""]
             wanted = number <= first or word.lower() in words
@@ -36,6 +39,15 @@ def read_glove(path: Path, words: Set[str], first: int = 0) -> WordVectors:
         raise RegionfeatError(f"{path} has none of the words needed; is it a GloVe text file?")
     known = sorted(found)
     return WordVectors(known, np.stack([found[word] for word in known]))
+
+
+def _refuse_binary(path: Path) -> None:
+    with path.open("rb") as file:
+        header, _, rest = file.read(4096).partition(b"\n")
+    if re.fullmatch(rb"\d+ \d+", header) and re.search(rb"[\0-\x08\x0e-\x1f]", rest):
+        raise RegionfeatError(
+            f"{path} is binary word2vec; save it as text, with gensim's save_word2vec_format(binary=False)"
+        )
 
 
 def _is_number(text: str) -> bool:

@@ -16,7 +16,8 @@ from regionfeat.data.manifests.run_files import BEST, PHOTOS, run_gaps
 from regionfeat.data.manifests.schemas import DatasetManifest, Preparation, RunManifest
 from regionfeat.data.manifests.vocabulary import read_vocabulary
 from regionfeat.train.engine.checkpoints import load_weights
-from regionfeat.train.inputs.examples import Examples, Rows, read_examples
+from regionfeat.train.inputs.examples import Examples, read_examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import hold_out, photos_of
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.models import model_class

@@ -22,7 +22,8 @@ from regionfeat.train.engine.checkpoints import save_weights
 from regionfeat.train.engine.devices import autocast
 from regionfeat.train.engine.loop import Loss, Task, Trainer
 from regionfeat.train.engine.schedules import Schedule
-from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.examples import Examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.settings import Recipe, Settings
 
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {

@@ -1,7 +1,7 @@
-"""COCO's `captions_*.json`, and the `image_info_*.json` files that list a test server's images."""
+"""COCO's `captions_*.json`, and the `image_info_*.json` files that list a test server's images. VizWiz's are alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,41 +9,47 @@ from typing import Any
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
 from regionfeat.data.annotations.image_ids import published_number
-from regionfeat.data.annotations.records import Annotation, Split, plain_text
+from regionfeat.data.annotations.records import Annotation, Flaw, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json
+
+_LISTS = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{[^{}]*"id"')
 
 
 def find_splits(files: Sequence[Path]) -> list[Split]:
     splits = []
     for path in files:
         text, stem = glance(path), path.stem.lower()
-        captioned = has_key(text, "caption") and any(has_key(text, key) for key in ("images", "annotations"))
-        if captioned or (stem.startswith("image_info") and has_key(text, "file_name")):
+        captioned = all(has_key(text, key) for key in ("caption", "image_id")) and _LISTS.search(text) is not None
+        lists_images = stem.startswith("image_info") or (has_key(text, "vizwiz_url") and not has_key(text, "question"))
+        if captioned or (lists_images and has_key(text, "file_name")):
             name = re.sub(r"^(captions|image_info)_", "", stem)
             splits.append(Split(name, (path,), partial(_read, path, captioned), "captioning"))
     return splits
 
 
-def _read(path: Path, captioned: bool) -> list[Annotation]:
+def _read(path: Path, captioned: bool) -> Iterator[Annotation | Flaw]:
     document, key = read_json(path), "annotations" if captioned else "images"
     if not (isinstance(document, dict) and isinstance(document.get(key), list)):
         raise RegionfeatError(f"{path} is not a JSON object with a list of {key}, as COCO's files are")
     images = _images(document.get("images"), path)
-    if not captioned:
-        return with_ids(images.values())
-    captions = []
-    for number, record in enumerate(document["annotations"], start=1):
+    return with_ids(_captions(document["annotations"], images) if captioned else images.values())
+
+
+def _captions(records: list[Any], images: dict[str, Caption]) -> Iterator[Caption | Flaw]:
+    for number, record in enumerate(records, start=1):
         try:
+            if record.get("is_rejected") or record.get("is_precanned"):  # as VizWiz's own tools have it
+                continue
             name, text = plain_text(record["image_id"]), record["caption"].strip()
-            if not (name and text):
-                raise TypeError
-        except (AttributeError, KeyError, TypeError) as error:
-            raise RegionfeatError(f"{path}: annotation {number} needs image_id and the caption's text") from error
-        if images and name not in images:
-            raise RegionfeatError(f"{path}: annotation {number} is of image {name}; add that to the file's images")
-        captions.append(images[name]._replace(text=text) if images else Caption(name, name, "coco", text))
-    return with_ids(captions)
+        except (AttributeError, KeyError):
+            name = text = ""
+        if not (name and text):
+            yield Flaw(f"annotation {number}", "it needs image_id and the caption's text")
+        elif images and name not in images:
+            yield Flaw(f"annotation {number}", f"it is of image {name}, which is not among the file's images")
+        else:
+            yield images[name]._replace(text=text) if images else Caption(name, name, "coco", text)
 
 
 def _images(records: Any, path: Path) -> dict[str, Caption]:

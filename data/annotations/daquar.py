@@ -7,7 +7,7 @@ from pathlib import Path
 
 from regionfeat.data.annotations.records import Annotation, Split
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import read_text
+from regionfeat.data.io.files import open_text, read_text
 
 _IMAGE = re.compile(r"(?:\s(?:in|on|of))?(?:\s(?:the|this))?\s*\bimage(\d+)\b", re.IGNORECASE)
 
@@ -16,7 +16,7 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     splits = []
     for path in files:
         if path.suffix.lower() == ".txt":
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
+            with open_text(path, "replace") as file:
                 first_line = file.read(4096).strip().partition("\n")[0]
             if re.search(r"\bimage\d+\s*\?", first_line, re.IGNORECASE):
                 name = re.search(r"train|test", path.name.lower())

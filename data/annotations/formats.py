@@ -1,20 +1,23 @@
 """Recognises a data set's files, and reads the one split that is asked for."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, gqa, karpathy, table, visual_genome, vqa
+from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, gqa, karpathy, visual_genome, vqa
 from regionfeat.data.annotations.captions import image_name
 from regionfeat.data.annotations.glance import is_failed_download
-from regionfeat.data.annotations.image_lists import only_listed
-from regionfeat.data.annotations.records import UNITS, WHOLE, Annotation, Split
+from regionfeat.data.annotations.records import UNITS, WHOLE, Split, same_split
+from regionfeat.data.annotations.table import Table
+from regionfeat.data.annotations.tables.rows import TABLE_SUFFIXES
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.manifests.schemas import Task
 
-FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
+if TYPE_CHECKING:
+    from regionfeat.data.annotations.annotation_table import AnnotationTable
+
+_PUBLISHED: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "vqa": vqa.find_splits,
     "cocoqa": cocoqa.find_splits,
     "gqa": gqa.find_splits,
@@ -23,21 +26,19 @@ FORMATS: dict[str, Callable[[Sequence[Path]], list[Split]]] = {
     "coco-captions": coco_captions.find_splits,
     "karpathy": karpathy.find_splits,
     "flickr": flickr.find_splits,
-    "table": table.find_splits,
 }
-LONGEST_TEXT = 2000  # of a question, a caption, an answer or an id
-MOST_ANSWERS = 1000  # to one question
+FORMATS = (*_PUBLISHED, "table")
 
 _FOLDER_DEPTH = 3
-_OTHER_NAME = {"val": "dev", "dev": "val"}
 
 
 class Annotations(NamedTuple):
     format: str
     split: str
-    questions: list[Annotation]
+    questions: "AnnotationTable"
     coco_of_genome: dict[str, int | None]  # COCO's number for a Visual Genome id
     task: Task
+    left_out: list[str]  # each record that is broken or unanswered, and why
 
     @property
     def unit(self) -> str:
@@ -46,37 +47,42 @@ class Annotations(NamedTuple):
 
     def numbers_its_images(self) -> bool:
         """Whether a results file of captions names these images by integers."""
-        if self.task != "captioning" or not (self.format == "coco-captions" or self.questions[0].naming == "coco"):
+        if self.task != "captioning" or not (self.format == "coco-captions" or self.questions.naming == "coco"):
             return False
-        return all(image_name(caption.id).isdecimal() for caption in self.questions)
+        return all(image_name(caption_id).isdecimal() for caption_id in self.questions.column("id").to_pylist())
 
 
-def read_annotations(paths: Sequence[Path], split: str | None = None, format: str | None = None) -> Annotations:
+def read_annotations(
+    paths: Sequence[Path], split: str | None = None, format: str | None = None, columns: Mapping[str, str] = {}
+) -> Annotations:
     """Read files or folders. `split` is a file of image names, or a name: "train" also finds "train2014"."""
+    from regionfeat.data.annotations.checking import read_checked  # Here, so that `--help` loads no pyarrow.
+    from regionfeat.data.annotations.image_lists import only_listed
+
     if format is not None and format not in FORMATS:
         raise SettingError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if columns and format not in (None, "table"):
+        raise SettingError(f"--column is for tables, and not for --format {format}")
     files = list(dict.fromkeys(file for path in paths for file in _files(path, _FOLDER_DEPTH)))
     _refuse_failed_downloads(path for path in paths if path.is_file())
-    formats = [format] if format else list(FORMATS)
-    found = [(name, candidate) for name in formats for candidate in FORMATS[name](files)]
-    if any(name != "table" for name, _ in found):  # A data set's folder often holds a stray table.
-        found = [(name, candidate) for name, candidate in found if name != "table" or candidate.files[0] in paths]
+    readers = [name for name in _PUBLISHED if format in (None, name) and not columns]
+    published = [(name, candidate) for name in readers for candidate in _PUBLISHED[name](files)]
+    tables = _tables(paths, files, published, columns) if format in (None, "table") else []
     where = ", ".join(map(str, paths))
-    if not found:
+    if not (published or tables):
         raise RegionfeatError(
-            f"no questions or captions in {where}. Give the unpacked files of one of: {', '.join(formats)}"
+            f"{where} holds no files of the format {format or ', '.join(FORMATS)}; are they unpacked?"
         )
 
-    image_list = None
-    if split is None:
-        with_default = {name for name, candidate in found if candidate.default}
-        chosen = [(name, candidate) for name, candidate in found if candidate.default or name not in with_default]
-    else:
-        chosen = _named(found, split) or _named(found, _OTHER_NAME.get(split.lower(), split))
-        if not chosen and Path(split).is_file():
-            image_list, chosen = Path(split), _named(found, WHOLE) or found
+    image_list = Path(split) if split and Path(split).is_file() else None
+    chosen = _choose(published, tables, split)
+    if chosen:
+        image_list = None
+    elif image_list:
+        chosen = _named(published, WHOLE) or published + [("table", table.split(WHOLE)) for table in tables]
     if len(chosen) != 1:
-        listing = "; ".join(f"{name} {candidate.name} ({candidate.files[0]})" for name, candidate in chosen or found)
+        found = chosen or published + [("table", table.split(None)) for table in tables]
+        listing = "; ".join(f"{name} {candidate.name} ({candidate.files[0]})" for name, candidate in found)
         problem = "holds several splits" if chosen else f"has no split {split!r}. It holds"
         raise RegionfeatError(f"{where} {problem}: {listing}. Choose one with --split or --format, or name its files")
     format, only = chosen[0]
@@ -85,11 +91,50 @@ def read_annotations(paths: Sequence[Path], split: str | None = None, format: st
         _refuse_failed_downloads(path for path in files if path.parent in folders and only.name in path.name.lower())
     if format == "gqa" and folders and (absent := gqa.missing_part(only.files)):
         raise RegionfeatError(f"{only.files[0].parent} lacks {absent}; download it, or name the parts to read")
-    questions = only_listed(only.read(), image_list) if image_list else only.read()
-    _check(questions, only)
-    genome = questions[0].naming == "visual-genome"
-    coco_of_genome = visual_genome.coco_numbers(files) if genome else {}
-    return Annotations(format, image_list.stem if image_list else only.name, questions, coco_of_genome, only.task)
+    questions, left_out = read_checked(only)
+    if names := image_list or only.image_list:
+        questions = only_listed(questions, names)
+    coco_of_genome = visual_genome.coco_numbers(files) if questions.naming == "visual-genome" else {}
+    name = image_list.stem if image_list else only.name
+    return Annotations(format, name, questions, coco_of_genome, only.task, left_out)
+
+
+def _tables(
+    paths: Sequence[Path], files: list[Path], published: list[tuple[str, Split]], columns: Mapping[str, str]
+) -> list[Table]:
+    """A published data set's folder often holds a stray table, and a table's folder other files."""
+    taken = {file for _, split in published for file in split.files}
+    in_folders = [] if published else [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    tables, refusals = [], {}
+    for file in dict.fromkeys([*filter(Path.is_file, paths), *in_folders]):
+        try:
+            if file not in taken:
+                tables.append(Table(file, columns))
+        except RegionfeatError as error:
+            refusals[file] = error
+    if tables or published:
+        for (
+            file,
+            refusal,
+        ) in refusals.items():  # A file that is named is never passed over, unless it may serve another.
+            if file in paths and not published and file.name.lower() != visual_genome.IMAGE_DATA:
+                raise refusal
+        return tables
+    if refusals:
+        raise refusals[max(refusals, key=lambda file: (file in paths, file.stat().st_size))]
+    return []
+
+
+def _choose(published: list[tuple[str, Split]], tables: list[Table], split: str | None) -> list[tuple[str, Split]]:
+    if split is None:
+        with_default = {name for name, candidate in published if candidate.default}
+        chosen = [(name, candidate) for name, candidate in published if candidate.default or name not in with_default]
+        return chosen + [("table", table.split(None)) for table in tables]
+    named = [table for table in tables if table.path.stem.lower() == split.lower()]
+    named = named or [table for table in tables if table.is_named(split)]
+    if not (named or Path(split).is_file()):
+        named = [table for table in tables if table.names_splits or split == WHOLE]
+    return _named(published, split) + [("table", table.split(split)) for table in named]
 
 
 def _refuse_failed_downloads(files: Iterable[Path]) -> None:
@@ -98,8 +143,13 @@ def _refuse_failed_downloads(files: Iterable[Path]) -> None:
 
 
 def _named(found: list[tuple[str, Split]], name: str) -> list[tuple[str, Split]]:
-    pattern = re.compile(rf"{re.escape(name)}(\d{{4}}|_balanced)?", re.IGNORECASE)
-    return [(format, split) for format, split in found if pattern.fullmatch(split.name)]
+    """By the very name if any has it, and otherwise by one that means the same."""
+
+    def names(split: Split) -> tuple[str, str]:
+        return split.name.lower(), re.sub(r"(\d{4}|_balanced)$", "", split.name.lower())
+
+    exact = [(format, split) for format, split in found if name.lower() in names(split)]
+    return exact or [(format, split) for format, split in found if same_split(name, names(split)[1])]
 
 
 def _files(path: Path, depth: int) -> Iterator[Path]:
@@ -109,19 +159,5 @@ def _files(path: Path, depth: int) -> Iterator[Path]:
         yield path
     elif depth:
         for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and child.exists():
+            if not child.name.startswith((".", "~$")) and child.exists():  # The second is Excel's lock.
                 yield from _files(child, depth - 1)
-
-
-def _check(questions: list[Annotation], split: Split) -> None:
-    path, unit = split.files[0], UNITS[split.task]
-    if not questions:
-        raise RegionfeatError(f"{path} holds no {unit}s in the split {split.name}")
-    for question in questions:
-        if len(question.answers) > MOST_ANSWERS:
-            raise RegionfeatError(f"{path}: question {question.id[:40]} is over the limit of {MOST_ANSWERS:,} answers")
-        if max(map(len, (question.text, question.id, question.image, *question.answers))) > LONGEST_TEXT:
-            raise RegionfeatError(f"{path}: {unit} {question.id[:40]} is over the limit of {LONGEST_TEXT:,} characters")
-    [(commonest, count)] = Counter(question.id for question in questions).most_common(1)
-    if count > 1:
-        raise RegionfeatError(f"{path}: {count} {unit}s have the id {commonest}")

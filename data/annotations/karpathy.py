@@ -1,15 +1,15 @@
 """Karpathy's `dataset_coco.json`, `dataset_flickr8k.json` and `dataset_flickr30k.json`: every split in one file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.captions import Caption, with_ids
 from regionfeat.data.annotations.glance import glance, has_key
-from regionfeat.data.annotations.records import WHOLE, Annotation, Split, plain_text
+from regionfeat.data.annotations.records import WHOLE, Annotation, Flaw, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import read_json
+from regionfeat.data.io.json_stream import json_items
 
 _SPLIT_OF = {"train": "train", "restval": "train", "val": "val", "dev": "val", "test": "test"}
 
@@ -23,21 +23,20 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     ]
 
 
-def _read(path: Path, split: str) -> list[Annotation]:
-    document = read_json(path, _compact)
-    if not (isinstance(document, dict) and isinstance(document.get("images"), list)):
-        raise RegionfeatError(f"{path} is not a JSON object with a list of images, as Karpathy's files are")
-    captions = []
-    for number, record in enumerate(document["images"], start=1):
+def _read(path: Path, split: str) -> Iterator[Annotation | Flaw]:
+    return with_ids(_of_split(path, split))
+
+
+def _of_split(path: Path, split: str) -> Iterator[Caption]:
+    for key, number, record in json_items(path):
         try:
-            if split in (_SPLIT_OF[record["split"].strip().lower()], WHOLE):
-                captions += _captions(record)
+            if key == "images" and split in (_SPLIT_OF[record["split"].strip().lower()], WHOLE):
+                yield from _captions(record)
         except (AttributeError, KeyError, TypeError) as error:
             raise RegionfeatError(
                 f"{path}: image {number} needs a filename, sentences with their raw text or tokens, "
                 f"and a split that is one of {', '.join(_SPLIT_OF)}"
             ) from error
-    return with_ids(captions)
 
 
 def _captions(record: dict[str, Any]) -> list[Caption]:
@@ -47,8 +46,3 @@ def _captions(record: dict[str, Any]) -> list[Caption]:
     if not (name and texts and all(texts)):
         raise TypeError
     return [Caption(name, name, "coco" if coco_number else "file-names", text) for text in texts]
-
-
-def _compact(record: dict[str, Any]) -> dict[str, Any]:
-    """Drop the millions of tokens as soon as they are read."""
-    return {"raw": record["raw"]} if record.get("raw") else record

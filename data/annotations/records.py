@@ -12,6 +12,8 @@ from regionfeat.data.manifests.schemas import Naming, Numbering, Task
 NUMBERINGS = get_args(Numbering)
 
 UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
+LONGEST_TEXT = 2000  # of a question, a caption, an answer or an id
+MOST_ANSWERS = 1000  # to one question
 WHOLE = "all"  # the name of the split that holds every other
 
 
@@ -31,6 +33,26 @@ class Annotation(NamedTuple):
     answer_type: str | None = None
     question_type: str | None = None
     scored: bool = True  # GQA scores only its balanced questions
+    credits: tuple[float, ...] | None = None  # what each answer earns, if the file says; it may then have none
+
+
+class Flaw(NamedTuple):
+    """A record that cannot be read. If its problem is `UNANSWERED` it has been read, and may be a test server's."""
+
+    place: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.problem}"
+
+
+UNANSWERED = "there is no answer"
+
+
+def same_split(first: str, second: str) -> bool:
+    """In any letter case, and under any of the names for validation."""
+    names = {first.lower(), second.lower()}
+    return len(names) == 1 or names <= {"val", "dev", "valid", "validation"} or names == {"train", "training"}
 
 
 def commonest(answers: Iterable[str]) -> str | None:
@@ -50,6 +72,7 @@ class Split(NamedTuple):
 
     name: str
     files: tuple[Path, ...]
-    read: Callable[[], list[Annotation]]
+    read: Callable[[], Iterable[Annotation | Flaw]]
     task: Task = "answering"
     default: bool = False  # preferred to its data set's other splits when none is asked for
+    image_list: Path | None = None  # names the images whose records it is

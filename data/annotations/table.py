@@ -1,63 +1,242 @@
-"""The user's own CSV, TSV or JSON Lines: `image` with `question` and usually `answer`, or `image` with `caption`."""
+"""Questions or captions with named fields: a user's own table, and the data sets that are published as one."""
 
-from collections.abc import Collection, Sequence
+import math
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from regionfeat.data.annotations.captions import Caption, with_ids
-from regionfeat.data.annotations.records import UNITS, Annotation, Split, commonest
-from regionfeat.data.annotations.rows import TABLE_SUFFIXES, Header, cell_text, first_columns, read_rows
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.manifests.schemas import Task
+from regionfeat.data.annotations.records import (
+    UNANSWERED,
+    WHOLE,
+    Annotation,
+    BrokenRecordError,
+    Flaw,
+    Split,
+    commonest,
+    plain_text,
+    same_split,
+)
+from regionfeat.data.annotations.tables.cells import cell_text, image_reference, structured
+from regionfeat.data.annotations.tables.columns import IMAGE_NAMES, NoHeaderError, Row, find_columns, plain_heading
+from regionfeat.data.annotations.tables.rows import read_rows
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.manifests.schemas import Naming, Task
+
+USUAL_NAMES = {
+    "image": IMAGE_NAMES,
+    "question": ("question", "sent", "question_text", "query"),
+    "answer": ("answer", "answers", "direct_answers", "multiple_choice_answer", "gt_answer", "gt_answers"),
+    "caption": ("caption", "captions", "caption_text", "reference_strs"),
+    "id": ("id", "question_id", "qid", "qa_id", "question_index"),
+    "type": ("type", "answer_type"),
+    "split": ("split",),
+}
+# These give a data set's own scores their meaning, and cannot be chosen.
+_PUBLISHED_NAMES = {
+    "main answer": ("multiple_choice_answer",),
+    "question type": ("question_type",),
+    "difficult": ("difficult_direct_answer",),  # A-OKVQA's
+    "balanced": ("is_balanced",),  # GQA's
+    "rejected": ("is_rejected",),  # VizWiz's two
+    "precanned": ("is_precanned",),
+    "choices": ("choices", "options", "multiple_choices"),
+    "label": ("label", "labels"),
+    "coco split": ("coco_split",),
+}
+_NAMES_OF_TEXT = ("text", "sentence", "sentences", "comment", "description", "raw")  # captions, if nothing else fits
+_KEYS_OF_TEXT = ("answer", "caption", "raw", "text")  # in an object that stands for an answer or a caption
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:-?dev)?|dev)(?![a-z])", re.IGNORECASE)
+_MOST_SPLITS_LISTED = 10
 
 
-def find_splits(files: Sequence[Path]) -> list[Split]:
-    """Each file is a split, named by its stem. A .txt file counts only if it has the header."""
-    splits = []
-    for path in files:
-        if (suffix := path.suffix.lower()) in (*TABLE_SUFFIXES, ".txt"):
-            task = _task(first_columns(path, _HEADER))
-            if task == "captioning":
-                splits.append(Split(path.stem, (path,), partial(_read_captions, path), task))
-            elif task or suffix != ".txt":
-                splits.append(Split(path.stem, (path,), partial(_read_questions, path)))
-    return splits
+def chosen_columns(given: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    """From `--column FIELD=NAME`, or a dict."""
+    given = [given] if isinstance(given, str) else given
+    pairs = given.items() if isinstance(given, Mapping) else (pair.partition("=")[::2] for pair in given)
+    chosen = {field.strip().lower(): name.strip() for field, name in pairs}
+    for field, name in chosen.items():
+        if field not in USUAL_NAMES or not name:
+            raise SettingError(f"--column takes FIELD=NAME, where FIELD is one of {', '.join(USUAL_NAMES)}")
+    return chosen
 
 
-def _task(columns: Collection[str]) -> Task | None:
-    """A table with both questions and captions is one of questions."""
-    return next((task for task, column in UNITS.items() if "image" in columns and column in columns), None)
+class Table:
+    """Making one reads as far as its first record, and refuses a file that has none."""
+
+    def __init__(self, path: Path, chosen: Mapping[str, str]) -> None:
+        self.path, self._chosen = path, chosen
+        try:
+            with closing(read_rows(path, partial(_layout, chosen))) as rows:
+                first = next((row for row in rows if row.cells), None)
+        except NoHeaderError as error:
+            raise _no_columns(error, chosen) from None
+        if first is None:
+            raise RegionfeatError(f"{path} has a header, and no rows below it")
+        self.task: Task = "answering" if "question" in first.cells else "captioning"
+        self.names_splits = "split" in first.cells or first.section is not None
+
+    def is_named(self, split: str) -> bool:
+        """By its stem, or by a word in it, as in CLEVR_val_questions.json."""
+        return any(same_split(name, split) for name in (self.path.stem, *_SPLIT_WORD.findall(self.path.stem)[-1:]))
+
+    def split(self, name: str | None) -> Split:
+        """With no `name`, its rows must be of one split."""
+        return Split(name or self.path.stem, (self.path,), partial(self._read, name), self.task)
+
+    def _read(self, split: str | None) -> Iterator[Annotation | Flaw]:
+        if self.task == "captioning":
+            return with_ids(caption for _, row in self._rows(split) for caption in _captions(row))
+        return (record for number, row in self._rows(split) for record in _question(row, number))
+
+    def _rows(self, wanted: str | None) -> Iterator[tuple[int, Row]]:
+        """Those of the split, each with its place among all the rows."""
+        found: dict[str, bool] = {}  # whether each split is the one wanted
+        without_split, has_rows = [], False
+        for number, row in enumerate(read_rows(self.path, partial(_layout, self._chosen))):
+            name = plain_text(row.cells.get("split")) or self._split_of_section(row.section, wanted)
+            if row.problem and not (name in found and not found[name]):
+                yield number, row
+            elif not name and "split" in row.cells and wanted != WHOLE:
+                without_split.append((number, row))
+            elif not name or found.setdefault(name, wanted in (None, WHOLE) or same_split(name, str(wanted))):
+                has_rows = True
+                yield number, row
+        listing = ", ".join(sorted(found)[:_MOST_SPLITS_LISTED])
+        if wanted is None and len({name.lower() for name in found}) > 1:
+            raise RegionfeatError(f"{self.path} holds several splits: {listing}. Choose one with --split, or {WHOLE}")
+        if found and not has_rows:
+            raise RegionfeatError(f"{self.path} has no split {wanted!r}. It holds {listing}")
+        for number, row in without_split:  # A column that is empty throughout says nothing.
+            yield number, row._replace(problem="there is no split") if found else row
+
+    def _split_of_section(self, section: str | None, wanted: str | None) -> str:
+        """A sheet or a JSON key is a split, unless the file is the split and the section only holds its rows."""
+        if section is None or (wanted and self.is_named(wanted) and not _SPLIT_WORD.fullmatch(section)):
+            return ""
+        return section
 
 
-def _used(columns: Collection[str]) -> tuple[str, ...]:
-    return {"answering": ("image", "question", "answer"), "captioning": ("image", "caption"), None: ()}[_task(columns)]
+def _layout(chosen: Mapping[str, str], headings: tuple[str, ...]) -> dict[str, str]:
+    names: dict[str, Sequence[str]] = {field: (name,) for field, name in chosen.items()}
+    names |= {field: usual for field, usual in (USUAL_NAMES | _PUBLISHED_NAMES).items() if field not in chosen}
+    if "caption" in chosen and "question" not in chosen:
+        del names["question"]
+    found = find_columns(headings, names)
+    label, has_choices = found.pop("label", None), found.pop("choices", None)
+    if "question" in found:
+        found.pop("caption", None)
+        if label and not has_choices:  # Beside choices, a label is the right one's number.
+            found.setdefault("answer", label)
+    elif "caption" not in found and not (label or "answer" in found or "questionid" in map(plain_heading, headings)):
+        found |= find_columns(headings, {"caption": _NAMES_OF_TEXT})
+    is_whole = found.keys() >= {"image", *chosen} and not found.keys().isdisjoint(("question", "caption"))
+    return found if is_whole else {}
 
 
-_HEADER = Header("image, question and answer, or image and caption", _used)
+def _no_columns(error: NoHeaderError, chosen: Mapping[str, str]) -> RegionfeatError:
+    plain = set(map(plain_heading, error.headings))
+    if absent := [name for name in chosen.values() if plain_heading(name) not in plain]:
+        return RegionfeatError(f"{error}, and none is {absent[0]!r}; mend that --column")
+    return RegionfeatError(
+        f"{error}. A header row is needed that names the image, and the question or the caption. "
+        "If these are the names, say which is which, as in --column image=NAME --column question=NAME "
+        "--column answer=NAME, or --column caption=NAME"
+    )
 
 
-def _read_questions(path: Path) -> list[Annotation]:
-    questions: list[Annotation] = []
-    for line, image, row in read_rows(path, _HEADER):
-        cells = {name: cell_text(row.get(name), path, line) for name in ("id", "question", "type")}
-        if not cells["question"]:
-            wanted = "question" if questions else "question or caption"  # the first record decides which
-            raise RegionfeatError(f"{path}, line {line}: there is no {wanted}")
-        answers = _texts(row.get("answer"), path, line)
-        main = commonest(answers)
-        question_id = cells["id"] or str(len(questions))
-        questions.append(Annotation(question_id, image, "any", cells["question"], answers, main, cells["type"] or None))
-    return questions
+def _question(row: Row, number: int) -> list[Annotation | Flaw]:
+    cells = row.cells
+    try:
+        image = _image(row)
+        if not (text := cell_text(cells.get("question"))):
+            raise BrokenRecordError("there is no question")
+        answers, credits = _answers(cells.get("answer"))
+        ranked = sorted(zip(answers, credits, strict=True), key=lambda pair: -pair[1]) if credits else ()
+        question = Annotation(
+            id=cell_text(cells.get("id")) or str(number),
+            image=image,
+            naming=_naming(cells, image),
+            text=text,
+            answers=answers,
+            main_answer=cell_text(cells.get("main answer")) or (ranked[0][0] if ranked else commonest(answers)),
+            answer_type=cell_text(cells.get("type")) or None,
+            question_type=cell_text(cells.get("question type")) or None,
+            scored=not _is_true(cells.get("difficult")) and _is_true(cells.get("balanced", True)),
+            credits=credits,
+        )
+    except BrokenRecordError as error:
+        return [Flaw(row.place, str(error))]
+    return [question] if answers or credits is not None else [question, Flaw(row.place, UNANSWERED)]
 
 
-def _read_captions(path: Path) -> list[Annotation]:
-    captions = []
-    for line, image, row in read_rows(path, _HEADER):
-        if not (texts := _texts(row.get("caption"), path, line)):
-            raise RegionfeatError(f"{path}, line {line}: there is no caption")
-        captions += [Caption(image, image, "any", text) for text in texts]
-    return with_ids(captions)
+def _captions(row: Row) -> Sequence[Caption | Flaw]:
+    if _is_true(row.cells.get("rejected")) or _is_true(row.cells.get("precanned")):
+        return []
+    try:
+        image = _image(row)
+        if not (texts := _texts(structured(row.cells.get("caption")))):
+            raise BrokenRecordError("there is no caption")
+    except BrokenRecordError as error:
+        return [Flaw(row.place, str(error))]
+    return [Caption(image, image, "any", text) for text in texts]
 
 
-def _texts(value: object, path: Path, line: int) -> tuple[str, ...]:
-    return tuple(filter(None, (cell_text(one, path, line) for one in (value if isinstance(value, list) else [value]))))
+def _image(row: Row) -> str:
+    if row.problem:
+        raise BrokenRecordError(row.problem)
+    return image_reference(row.cells["image"])
+
+
+def _naming(cells: Mapping[str, Any], image: str) -> Naming:
+    if image.isdecimal() and ("difficult" in cells or "coco split" in cells):
+        return "coco"
+    return "visual-genome" if "balanced" in cells else "any"
+
+
+def _is_true(value: object) -> bool:
+    return plain_text(value).lower() in ("true", "1", "yes")
+
+
+def _answers(cell: Any) -> tuple[tuple[str, ...], tuple[float, ...] | None]:
+    """With what each earns, if the cell gives soft labels as LXMERT's files do."""
+    value = structured(cell)
+    if isinstance(cell, str) and isinstance(value, list) and _is_one_numeric_answer(value):
+        return (cell.strip(),), None
+    if isinstance(value, dict) and value.keys() == {"ids", "weights"}:  # as Hugging Face's VQA has them
+        value = dict(zip(_texts(value["ids"]), value["weights"] or (), strict=False))
+    if not isinstance(value, dict) or not all(isinstance(score, int | float | None) for score in value.values()):
+        return _texts(value), None
+    if value.get("answer") is not None and value.keys() <= {"answer", "answer_id"} and not 0 < value["answer"] <= 1:
+        return _texts(value), None
+    scores = {plain_text(answer): float(score) for answer, score in value.items() if score and not math.isnan(score)}
+    if not all(0 < score <= 1 for score in scores.values()):
+        raise BrokenRecordError(f"each answer's score must be from 0 to 1, in {reprlib.repr(value)}")
+    return tuple(scores), tuple(scores.values())
+
+
+def _is_one_numeric_answer(values: list[Any]) -> bool:
+    """Such as a range or a box. People who count agree more than that."""
+    are_numbers = all(isinstance(value, int | float) for value in values)
+    return are_numbers and len(values) in (2, 4) and len(set(values)) > len(values) // 2
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """Of one value, a list, an object that holds either, or a list of objects."""
+    if isinstance(value, dict):
+        value = _held(value)
+    values = value if isinstance(value, list | tuple) else [value]
+    return tuple(filter(None, (cell_text(_held(one) if isinstance(one, dict) else one) for one in values)))
+
+
+def _held(record: dict[Any, Any]) -> Any:
+    for key in _KEYS_OF_TEXT:
+        if key in record:
+            return record[key]
+    raise BrokenRecordError(
+        f"an object needs one of the keys {', '.join(_KEYS_OF_TEXT)}, unlike {reprlib.repr(record)}"
+    )

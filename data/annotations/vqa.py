@@ -1,9 +1,9 @@
-"""VQA v1 and v2: a questions file, and an annotations file unless it is a test split."""
+"""VQA v1 and v2, OK-VQA and VQA-CP: a questions file, and an annotations file unless it is a test split."""
 
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from regionfeat.data.annotations.glance import glance, has_key
 from regionfeat.data.annotations.records import Annotation, Split, commonest, plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import read_json
+from regionfeat.data.io.json_stream import json_items
 from regionfeat.data.manifests.schemas import Naming
 
 
@@ -36,20 +36,28 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
 
 
 def _role(text: bytes) -> str:
+    """A file whose questions come with their answers is a table."""
+    asks, answers = has_key(text, "question"), has_key(text, "answers") or has_key(text, "answer")
+    if (asks and answers) or not has_key(text, "image_id"):
+        return "annotations" if not asks and _has_list(text, "annotations") else "other"
+    if text.lstrip().startswith(b"[") and has_key(text, "coco_split"):  # VQA-CP's are bare lists.
+        return "questions" if asks else "annotations"
     for role, key in (("annotations", "annotations"), ("multiple choice", "multiple_choices"), ("questions",) * 2):
-        if re.search(rf'"{key}"\s*:\s*\['.encode(), text):
+        if _has_list(text, key):
             return role
     return "other"
+
+
+def _has_list(text: bytes, key: str) -> bool:
+    return re.search(rf'"{key}"\s*:\s*\['.encode(), text) is not None
 
 
 def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Annotation]:
     if len(annotation_paths) > 1:
         names = ", ".join(map(str, annotation_paths))
         raise RegionfeatError(f"several files could answer {questions_path}: {names}. Name the two files to read")
-    document = _document(questions_path, "questions")
-    naming = _naming(document.get("data_type"), questions_path)
-    questions = []
-    for number, record in enumerate(document["questions"], start=1):
+    naming, questions = _naming(questions_path), []
+    for number, record in _records(questions_path, "questions"):
         try:
             text = record["question"].strip()
             questions.append(
@@ -62,16 +70,14 @@ def _read(questions_path: Path, annotation_paths: list[Path]) -> list[Annotation
     return _answered(questions, annotation_paths[0]) if annotation_paths else questions
 
 
-def _document(path: Path, key: str) -> dict[str, Any]:
-    document = read_json(path, _compact)
-    if not isinstance(document, dict) or not isinstance(document.get(key), list):
-        raise RegionfeatError(f"{path} is not a JSON object with a list of {key}, as VQA's files are")
-    return document
+def _records(path: Path, key: str) -> Iterator[tuple[int, Any]]:
+    return ((item.number, item.value) for item in json_items(path) if item.number and item.key in (key, None))
 
 
-def _naming(data_type: object, path: Path) -> Naming:
-    stated = str(data_type or path.name).lower()
-    if "coco" in stated:
+def _naming(path: Path) -> Naming:
+    data_type = re.search(rb'"data_type"\s*:\s*"([^"]+)"', ends := glance(path))
+    stated = data_type[1].decode().lower() if data_type else path.name.lower()
+    if "coco" in stated or has_key(ends, "coco_split"):
         return "coco"
     if "abstract" in stated:
         return "abstract"
@@ -80,10 +86,9 @@ def _naming(data_type: object, path: Path) -> Naming:
 
 def _answered(questions: list[Annotation], path: Path) -> list[Annotation]:
     records: dict[str, tuple[str, tuple[Any, ...]]] = {}
-    for number, record in enumerate(_document(path, "annotations")["annotations"], start=1):
+    for number, record in _records(path, "annotations"):
         try:
-            answers = record["answers"]
-            if not (isinstance(answers, list) and answers and all(isinstance(answer, str) for answer in answers)):
+            if not (isinstance(record["answers"], list) and (answers := list(map(_answer, record["answers"])))):
                 raise TypeError
             main = str(record.get("multiple_choice_answer") or commonest(answers))
             kinds = record.get("answer_type"), record.get("question_type")
@@ -103,7 +108,9 @@ def _answered(questions: list[Annotation], path: Path) -> list[Annotation]:
     return answered
 
 
-def _compact(record: dict[str, Any]) -> Any:
-    """Keep only the text of each of the millions of answers, which cuts memory to a fifth."""
-    answer = record.get("answer")
-    return sys.intern(str(answer)) if isinstance(answer, str | int) and "question_id" not in record else record
+def _answer(given: Any) -> str:
+    """One string serves each of the millions of repeats."""
+    answer = given["answer"] if isinstance(given, dict) else given
+    if not isinstance(answer, str | int):
+        raise TypeError
+    return sys.intern(str(answer))

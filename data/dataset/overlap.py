@@ -7,22 +7,24 @@ import xxhash
 from numpy.typing import NDArray
 
 from regionfeat.data.annotations.image_ids import published_number
-from regionfeat.data.annotations.records import Annotation
 from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.manifests.schemas import Naming
 from regionfeat.data.store.reader import Store
 
 NEEDS_IMAGE_DATA = "prepare Visual Genome's questions with its image_data.json, which has their coco_id, beside them"
 
 
-def photo_names(question: Annotation, image_id: str, store: Store, coco_of_genome: dict[str, int | None]) -> set[str]:
-    """Everything that the question's photo is known by. Equal records are one photo under two file names."""
+def photo_names(
+    reference: str, naming: Naming, image_id: str, store: Store, coco_of_genome: dict[str, int | None]
+) -> set[str]:
+    """Everything that a photo is known by. Equal records are one photo under two file names."""
     names = {f"file:{image_id}:{store.source_bytes(image_id)}", f"record:{store.checksums(image_id)[0]:x}"}
     numbers: list[tuple[str, object] | None] = [published_number(image_id)]
-    if question.naming in ("coco", "visual-genome"):
-        numbers.append((question.naming, question.image))
-    if question.naming == "visual-genome" and question.image in coco_of_genome:
-        number = coco_of_genome[question.image]
-        numbers.append(("coco", number) if number else ("not-coco", question.image))
+    if naming in ("coco", "visual-genome"):
+        numbers.append((naming, reference))
+    if naming == "visual-genome" and reference in coco_of_genome:
+        number = coco_of_genome[reference]
+        numbers.append(("coco", number) if number else ("not-coco", reference))
     return names | {f"{owner}:{number}" for owner, number in filter(None, numbers)}
 
 

@@ -1,7 +1,8 @@
 """A prepared split: its tables, and reading them. It points at its store and holds no features."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,7 @@ EXAMPLE_SCHEMA = pa.schema(
         "answer_type": pa.string(),
         "question_type": pa.string(),
         "scored": pa.bool_(),
+        "credits": pa.list_(pa.float32()),  # what each answer earns; null where VQA's rule says
         "words": _WORDS,
         "heads": pa.list_(pa.int16()),  # a root is its own head; this and the next two are null with no parser
         "dependencies": _WORDS,
@@ -66,6 +68,13 @@ def part_path(dataset: Path, table: str, part: int) -> Path:
     return dataset / table / f"part-{part:05}.parquet"
 
 
+def _with_credits(part: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Version 1 has no such column."""
+    if "credits" in columns and "credits" not in part.column_names:
+        part = part.append_column("credits", pa.nulls(len(part), EXAMPLE_SCHEMA.field("credits").type))
+    return part
+
+
 def write_vectors(dataset: Path, vectors: WordVectors) -> None:
     rows = pa.FixedSizeListArray.from_arrays(vectors.vectors.reshape(-1), vectors.vectors.shape[1])
     write_table(dataset / _VECTORS, pa.table({"word": pa.array(vectors.words, pa.string()), "vector": rows}))
@@ -77,6 +86,8 @@ def dataset_gaps(manifest: DatasetManifest) -> list[str]:
     if left_out := manifest.annotations.without_image:
         counts = f"{left_out:,} of {left_out + manifest.rows.examples:,} {UNITS[manifest.task]}s"
         gaps.append(f"{counts} were left out, since their images are not in the store")
+    if flawed := manifest.annotations.flawed:
+        gaps.append(f"{flawed:,} of the annotations' records were left out, as broken or unanswered")
     return gaps
 
 
@@ -96,14 +107,38 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self):,} examples)"
 
-    def examples(self, columns: Sequence[str] = tuple(EXAMPLE_SCHEMA.names)) -> pa.Table:
-        """A row per question or caption, in the annotations' order."""
-        numbered = list(dict.fromkeys(["number", *columns]))
-        return self._read(EXAMPLES, self.manifest.parts.examples, len(self), numbered).sort_by("number").select(columns)
+    def examples(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """A row per question or caption, in the annotations' order. `credits` is left out unless it has some."""
+        return pa.concat_tables(self.example_blocks(columns))
+
+    def example_blocks(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The same, up to half a million rows at a time."""
+        if columns is None:
+            columns = [
+                name for name in EXAMPLE_SCHEMA.names if name != "credits" or self.manifest.annotations.soft_labels
+            ]
+        numbered, held, rows, highest = list(dict.fromkeys(["number", *columns])), list[pa.Table](), 0, -1
+        for path in self._parts(EXAMPLES, self.manifest.parts.examples):
+            held.append(part := _with_credits(read_table(path, numbered), numbered))
+            rows, highest = rows + len(part), max(highest, pc.max(part["number"]).as_py())
+            if highest + 1 == rows:  # Parts are in another order, but only within a block.
+                block, held = pa.concat_tables(held), []
+                yield block.select(columns).take(pc.sort_indices(block["number"]))
+        if held or rows != len(self):
+            raise DamagedError(
+                self.path / EXAMPLES, "has the wrong number of rows", "prepare it again with --overwrite"
+            )
+
+    def image_of_each_example(self) -> list[str]:
+        """With one string for all of an image's examples."""
+        return [sys.intern(image) for block in self.example_blocks(["image"]) for image in block["image"].to_pylist()]
 
     def images(self, columns: Sequence[str] = tuple(IMAGE_SCHEMA.names)) -> pa.Table:
         """A row per image that has an example, with its flattened scene graph."""
-        return self._read(IMAGES, self.manifest.parts.images, self.manifest.rows.images, columns)
+        table = pa.concat_tables(read_table(path, columns) for path in self._parts(IMAGES, self.manifest.parts.images))
+        if len(table) != self.manifest.rows.images:
+            raise DamagedError(self.path / IMAGES, "has the wrong number of rows", "prepare it again with --overwrite")
+        return table
 
     def has_answers(self) -> bool:
         """Whether there are answers, or captions, to learn from and score against. A test server's split has none."""
@@ -113,7 +148,9 @@ class Dataset:
         """Which questions count towards a score."""
         counted: NDArray[np.bool_] = self.examples(["scored"])["scored"].to_numpy()
         if not counted.any():
-            raise RegionfeatError(f"{self.path} has none of GQA's balanced questions, and only those are scored")
+            raise RegionfeatError(
+                f"{self.path} has none of the questions that its data set scores, such as GQA's balanced questions"
+            )
         return counted
 
     def digest(self) -> str:
@@ -162,12 +199,6 @@ class Dataset:
 
     def _parts(self, table: str, count: int) -> list[Path]:
         return [part_path(self.path, table, part) for part in range(count)]
-
-    def _read(self, table: str, parts: int, rows: int, columns: Sequence[str]) -> pa.Table:
-        joined = pa.concat_tables(read_table(path, columns) for path in self._parts(table, parts))
-        if len(joined) != rows:
-            raise DamagedError(self.path / table, "has the wrong number of rows", "prepare it again with --overwrite")
-        return joined
 
 
 _PREPARE_AGAIN = "Run `regionfeat prepare` again with --overwrite"

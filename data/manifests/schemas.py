@@ -52,6 +52,8 @@ class AnnotationSummary(Fields, frozen=True):
     without_image: int
     digest: str
     numbered_images: bool | None = None  # for captions
+    flawed: int = 0  # records that were left out, as broken or unanswered
+    soft_labels: bool = False  # whether any example has `credits`
 
 
 class Preparation(Fields, frozen=True):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from regionfeat.data.annotations.records import UNITS
@@ -91,7 +90,7 @@ def export(
     if one_worker and (workers or scheduler or beam_options):
         _log.info("%s takes one writer at a time, so it is written by this process", format)
         runner_options = RunnerOptions()
-    image_ids = dataset.examples(["image"])["image"].to_pylist() if dataset else list(store)
+    image_ids = dataset.image_of_each_example() if dataset else list(store)
     names = list(map(str, range(len(image_ids)))) if renumber else writer.names(image_ids)
     if writer.lacks and store.index["graph_source"].null_count < len(store):
         _log.info("%s has no place for %s", format, writer.lacks)
@@ -141,11 +140,18 @@ def _parts(store: Store, image_ids: list[str], names: list[str], size: int, orig
 
 def _with_questions(parts: list[ExportPart], dataset: Dataset) -> Iterator[ExportPart]:
     """Each question comes with its image's flattened scene graph."""
-    examples, images = dataset.examples().drop_columns("number"), dataset.images().combine_chunks()
-    image_rows = pc.index_in(examples["image"], images["image"].combine_chunks())
+    blocks, images = dataset.example_blocks(), dataset.images(["image", *_SCENE_COLUMNS]).combine_chunks()
+    image_rows = {image_id: row for row, image_id in enumerate(images["image"].to_pylist())}
+    held, first_held = next(blocks), 0
     for part in parts:
-        rows = pa.array(range(part.first_row, part.first_row + len(part.names)))
-        questions, scenes = examples.take(rows), images.take(image_rows.take(rows))
+        while part.first_row + len(part.names) > first_held + len(held):
+            done = min(part.first_row - first_held, len(held))
+            held, first_held = pa.concat_tables([held[done:], next(blocks)]).combine_chunks(), first_held + done
+        # Taken rather than sliced: a slice would be sent to its worker with the whole table behind it.
+        questions = held.take(
+            pa.array(range(part.first_row - first_held, part.first_row - first_held + len(part.names)))
+        )
+        questions, scenes = questions.drop_columns("number"), images.take([image_rows[i] for i in part.image_ids])
         for name in _SCENE_COLUMNS:
             questions = questions.append_column(f"scene_{name}", scenes[name])
         yield part._replace(questions=questions)

@@ -16,6 +16,8 @@ class PreparationSettings(CheckedSettings):
     walks: Annotated[int, Meta(ge=1, le=1000)] = option(32, "Hyperedges per graph.")
     walk_length: Annotated[int, Meta(ge=1, le=100)] = option(3, "The most nodes in a hyperedge.")
     images: str = option("", "Look only among image ids that start with this.", "PREFIX")
-    match: Match | None = option(None, "When two answers are one.  [default: exact for a table, and otherwise vqa]")
+    match: Match | None = option(
+        None, "When two answers are one.  [default: vqa, but exact for a table of fewer than ten answers]"
+    )
     numbers: Numbering | None = option(None, "Whose numbers the store's ids are.  [default: as its files' names say]")
     partial: bool = option(False, "Go on with a store that is not finished.")

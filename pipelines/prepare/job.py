@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from regionfeat.data.dataset.reader import EXAMPLE_SCHEMA, EXAMPLES, IMAGE_SCHEMA, IMAGES, part_path
 from regionfeat.data.io.tables import write_table
@@ -18,7 +19,7 @@ from regionfeat.pipelines.runners.job import Job, Outcome
 class DatasetPart(NamedTuple):
     """The input of one file.
 
-    For examples, `rows` has the columns before `words`, and the words as a `sentence`. For images it has `image`,
+    For examples, `rows` has the columns up to `words`. For images it has `image`,
     `known_as`, and an `annotated` scene graph record that is null where the store's graph serves.
     """
 
@@ -43,6 +44,8 @@ class Tools:
 
 
 class PrepareJob(Job[Tools, DatasetPart]):
+    most_units_sent = 100
+
     def __init__(self, dataset: Path, store: Path, parser: str | None, walks: int, walk_length: int) -> None:
         super().__init__()
         self.dataset, self.store, self.parser = dataset, store, parser
@@ -60,10 +63,13 @@ class PrepareJob(Job[Tools, DatasetPart]):
         return sum(len(list((self.dataset / table).glob("*.parquet"))) for table in (EXAMPLES, IMAGES))
 
     def _examples(self, rows: pa.Table, parser: Parser | None) -> pa.Table:
-        sentences = rows["sentence"].combine_chunks().dictionary_encode()  # each distinct sentence is parsed once
+        if parser is None:
+            unparsed = [pa.nulls(len(rows), field.type) for field in list(EXAMPLE_SCHEMA)[rows.num_columns :]]
+            return pa.table(rows.columns + unparsed, schema=EXAMPLE_SCHEMA)
+        sentences = pc.binary_join(rows["words"], " ").combine_chunks().dictionary_encode()  # each is parsed once
         distinct = [sentence.split() for sentence in sentences.dictionary.to_pylist()]
         text = analyse_sentences(distinct, parser, self.walks, self.walk_length).take(sentences.indices)
-        return pa.table(rows.drop_columns("sentence").columns + text.columns, schema=EXAMPLE_SCHEMA)
+        return pa.table(rows.drop_columns("words").columns + text.columns, schema=EXAMPLE_SCHEMA)
 
     def _images(self, rows: pa.Table, tools: Tools) -> pa.Table:
         image_ids = rows["image"].to_pylist()

@@ -1,20 +1,17 @@
 """The driver's side of `prepare`: reads annotations, finds their images, plans the parts and runs the job."""
 
-import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from regionfeat.data.annotations.formats import read_annotations
-from regionfeat.data.annotations.records import Annotation
+from regionfeat.data.annotations.formats import Annotations, read_annotations
+from regionfeat.data.annotations.table import chosen_columns
 from regionfeat.data.dataset.reader import (
-    EXAMPLE_SCHEMA,
     EXAMPLES,
     IMAGES,
     Dataset,
@@ -22,11 +19,11 @@ from regionfeat.data.dataset.reader import (
     part_path,
     write_vectors,
 )
-from regionfeat.data.dataset.words import TOKENISER, caption_tokens, tokenise
-from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.dataset.shares import Share
+from regionfeat.data.dataset.words import TOKENISER, tokenise
 from regionfeat.data.io.files import digest, file_digest, output_path
 from regionfeat.data.io.locations import Paths, as_paths, local_path, local_paths, reference_to
-from regionfeat.data.io.tables import among, is_intact, table_of
+from regionfeat.data.io.tables import among, is_intact
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, kind_name, staged
 from regionfeat.data.manifests.schemas import (
@@ -35,26 +32,28 @@ from regionfeat.data.manifests.schemas import (
     Facts,
     Match,
     Preparation,
-    TableCounts,
 )
-from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.numbering import finder_in
 from regionfeat.data.store.reader import Store
-from regionfeat.data.store.records import encode_scene_graph
+from regionfeat.data.store.records import decode_scene_graph
 from regionfeat.graphs.defaults import NO_PARSER
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.parsing import Parser
 from regionfeat.graphs.scene import PREDICATES
 from regionfeat.pipelines.prepare.choices import PreparationSettings
-from regionfeat.pipelines.prepare.job import DatasetPart, PrepareJob
-from regionfeat.pipelines.prepare.join import Joined, annotated_graphs, join, report_answers, report_captions
+from regionfeat.pipelines.prepare.job import PrepareJob
+from regionfeat.pipelines.prepare.join import (
+    annotated_graphs,
+    is_answered_throughout,
+    join,
+    report_merged_answers,
+    usual_match,
+)
+from regionfeat.pipelines.prepare.parts import Parts
 from regionfeat.pipelines.runners.job import release_model
 from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
-
-_PART_ROWS = 10_000
-_INPUT_SCHEMA = pa.schema([*list(EXAMPLE_SCHEMA)[: EXAMPLE_SCHEMA.get_field_index("words")], ("sentence", pa.string())])
 
 _log = logging.getLogger(__name__)
 
@@ -66,6 +65,7 @@ class PreparationReport(NamedTuple):
     excluded: int  # examples
     unit: str  # what the examples are: "questions" or "captions"
     partial: Sequence[str] = ()  # why the store was not whole, if it was not
+    flawed: Sequence[str] = ()  # each record that was left out as broken or unanswered, and why
 
 
 def prepare_dataset(
@@ -75,6 +75,8 @@ def prepare_dataset(
     *,
     split: str | None = None,
     format: str | None = None,
+    column: Mapping[str, str] | Sequence[str] = (),
+    shares: str | Mapping[str, float] | None = None,
     vectors: str | os.PathLike[str] | None = None,
     scene_graphs: Paths = (),
     exclude: Paths = (),
@@ -92,6 +94,8 @@ def prepare_dataset(
         out: the dataset to write, or to finish.
         split: which split to read, where there are several; or a file of image names.
         format: which reader to use, where the files are not recognised as one data set's.
+        column: which of a table's columns holds a field, such as {"question": "text"}.
+        shares: divides the images, such as {"train": 0.9, "test": 0.1}. `split` then takes one part.
         vectors: a GloVe text file. By default, the parser's vectors.
         scene_graphs: GQA's or Visual Genome's files, to use in place of the store's graphs.
         exclude: datasets whose photos are to be left out.
@@ -104,35 +108,38 @@ def prepare_dataset(
     settings = PreparationSettings().overridden(choices)
     runner_options, opened, out = RunnerOptions(workers, scheduler, beam_options), Store(store), output_path(out)
     opened.require_finished(settings.partial)
-    source = read_annotations(local_paths(annotations, "annotations"), split, format)
-    rule, tokeniser = _rules(None if overwrite else out, source.format, settings.match)
+    share = None if shares is None else Share(shares, split)
+    files = local_paths(annotations, "annotations")
+    source = read_annotations(files, None if share else split, format, chosen_columns(column))
+    rule, tokeniser = _rules(None if overwrite else out, source, settings.match)
     finder = finder_in(opened, settings.images, settings.numbers)
-    joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)])
+    joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)], share)
     graphs = annotated_graphs(paths, finder, joined) if (paths := local_paths(scene_graphs, "scene graphs")) else {}
-    questions, image_ids = joined.questions, list(joined.known_as)
+    image_ids, parts = list(joined.known_as), Parts(joined, graphs, tokeniser)
     origin = ("annotated", None) if graphs else _graph_origin(opened, image_ids)
-    captioning = source.task == "captioning"
-    if captioning:
-        report_captions(questions)
-    else:
-        report_answers(questions, source.format, rule)
-    words_of = functools.partial(caption_tokens if captioning else tokenise, version=tokeniser)
-    examples = _examples_table(questions, words_of)
-    parts = [*_parts(EXAMPLES, examples), *_parts(IMAGES, _images_table(joined, graphs))]
+    answered = is_answered_throughout(joined)
+    if source.format == "table" and rule == "vqa":
+        report_merged_answers(joined)
 
     model = None if settings.parser.lower() == NO_PARSER else settings.parser
     job = PrepareJob(out.resolve(), opened.path, model, settings.walks, settings.walk_length)
     with job.loaded() as tools:
         parser = tools.parser
-    names = _node_names(opened, image_ids, graphs, origin[0])
-    word_vectors, vectors_name = _word_vectors(_words(examples, names, tokeniser), vectors, parser)
+
+    def words() -> set[str]:
+        names = _node_names(opened, image_ids, graphs, origin[0])
+        return parts.words() | {word for name in names for word in tokenise(name, tokeniser)}
+
+    word_vectors, vectors_name = _word_vectors(words, vectors, parser)
     summary = AnnotationSummary(
         source.format,
-        source.split,
-        answered=all(question.text if captioning else question.answers for question in questions),
+        share.name if share else source.split,
+        answered=answered,
         without_image=len(joined.without_image),
-        digest=digest([questions, joined.known_as, graphs]),
-        numbered_images=source.numbers_its_images() if captioning else None,
+        digest=parts.digest(),
+        numbered_images=source.numbers_its_images() if source.task == "captioning" else None,
+        flawed=len(source.left_out),
+        soft_labels=source.questions.column("credits").null_count < len(source.questions),
     )
     parser_name = parser.name if parser else None
     manifest = DatasetManifest(
@@ -146,8 +153,8 @@ def prepare_dataset(
         annotations=summary,
         records=digest([opened.checksums(image_id) for image_id in image_ids]),
         preparation=Preparation(tokeniser, parser_name, vectors_name, settings.walks, settings.walk_length, *origin),
-        rows=TableCounts(len(examples), len(image_ids)),
-        parts=TableCounts(*(sum(part.table == table for part in parts) for table in (EXAMPLES, IMAGES))),
+        rows=parts.rows,
+        parts=parts.counts,
     )
     manifest = replace(manifest, id=digest(_identity(manifest)))
     with DATASET.claim(out) as existing:
@@ -162,35 +169,18 @@ def prepare_dataset(
                 require_same(_identity(existing), _identity(manifest), problem, cure)
                 manifest = replace(manifest, id=existing.id)  # by which its runs know it
             _write(out, manifest, job, parts, word_vectors, runner_options)
+    gaps = list(manifest.partial)
     return PreparationReport(
-        len(examples), len(image_ids), joined.without_image, joined.excluded, source.unit, list(manifest.partial)
+        joined.examples, len(image_ids), joined.without_image, joined.excluded, source.unit, gaps, source.left_out
     )
 
 
-def _rules(resumed: Path | None, format: str, match: Match | None) -> tuple[Match, int]:
+def _rules(resumed: Path | None, source: Annotations, match: Match | None) -> tuple[Match, int]:
     """How answers match, and the tokeniser's version. A dataset that is already there keeps its own."""
     if resumed and kind_name(resumed) == DATASET.name:
         manifest = DATASET.read_manifest(resumed)
         return match or manifest.match, manifest.preparation.tokeniser
-    return match or ("exact" if format == "table" else "vqa"), TOKENISER
-
-
-def _examples_table(questions: list[Annotation], words_of: Callable[[str], list[str]]) -> pa.Table:
-    """Sorted by their words, so that repeats of a question share a part and are parsed once."""
-    sentences = {text: " ".join(words_of(text)) for text in {question.text for question in questions}}
-    rows = [
-        (number, question.id, question.image, *question[3:], sentences[question.text])
-        for number, question in enumerate(questions)
-    ]
-    try:
-        return table_of(rows, _INPUT_SCHEMA).sort_by("sentence")
-    except UnicodeEncodeError as error:
-        raise RegionfeatError(f"the annotations hold half of a character, in {error.object!r}; mend it") from error
-
-
-def _images_table(joined: Joined, graphs: dict[str, SceneGraph]) -> pa.Table:
-    records = [encode_scene_graph(graphs[image_id]) if graphs else None for image_id in joined.known_as]
-    return pa.table({"image": list(joined.known_as), "known_as": list(joined.known_as.values()), "annotated": records})
+    return match or usual_match(source), TOKENISER
 
 
 def _graph_origin(store: Store, image_ids: list[str]) -> tuple[str | None, str | None]:
@@ -200,15 +190,9 @@ def _graph_origin(store: Store, image_ids: list[str]) -> tuple[str | None, str |
     return "+".join(origin.source for origin in origins) or None, origins[0].run if origins else None
 
 
-def _parts(name: str, table: pa.Table) -> Iterator[DatasetPart]:
-    for number, start in enumerate(range(0, len(table), _PART_ROWS)):
-        # Taken rather than sliced: a slice would be sent to its worker with the whole table behind it.
-        yield DatasetPart(name, number, table.take(pa.array(range(start, min(start + _PART_ROWS, len(table))))))
-
-
-def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGraph], source: str | None) -> set[str]:
+def _node_names(store: Store, image_ids: list[str], annotated: dict[str, bytes], source: str | None) -> set[str]:
     if annotated:
-        return {name for graph in annotated.values() for name in flatten_scene_graph(graph).nodes}
+        return {name for record in annotated.values() for name in flatten_scene_graph(decode_scene_graph(record)).nodes}
     names = {*store.labels.objects, *store.labels.attributes, *PREDICATES}
     if source == "learned":  # Only the graphs say which predicates their head had.
         store.fetch(image_ids, regions=False)
@@ -217,15 +201,11 @@ def _node_names(store: Store, image_ids: list[str], annotated: dict[str, SceneGr
     return names
 
 
-def _words(examples: pa.Table, names: set[str], tokeniser: int) -> set[str]:
-    in_questions = (word for sentence in examples["sentence"].unique().to_pylist() for word in sentence.split())
-    return {*in_questions, *(word for name in names for word in tokenise(name, tokeniser))}
-
-
 def _word_vectors(
-    words: set[str], glove: str | os.PathLike[str] | None, parser: Parser | None
+    needed: Callable[[], set[str]], glove: str | os.PathLike[str] | None, parser: Parser | None
 ) -> tuple[WordVectors | None, str | None]:
     """The vectors, and a name that tells their source from any other."""
+    words = set() if glove is None and parser is None else needed()
     if glove is not None:
         file = local_path(glove, "word vectors")
         found, name = read_glove(file, words), f"file {file_digest(file)[:16]}"
@@ -254,17 +234,18 @@ def _write(
     out: Path,
     manifest: DatasetManifest,
     job: PrepareJob,
-    parts: list[DatasetPart],
+    parts: Parts,
     vectors: WordVectors | None,
     runner_options: RunnerOptions,
 ) -> None:
-    pending = [part for part in parts if not is_intact(part_path(out, part.table, part.number))]
-    if pending:
+    counts = {EXAMPLES: parts.counts.examples, IMAGES: parts.counts.images}
+    places = ((table, number) for table, count in counts.items() for number in range(count))
+    if pending := {place for place in places if not is_intact(part_path(out, *place))}:
         DATASET.write_manifest(out, manifest)
-        for table in (EXAMPLES, IMAGES):
+        for table in counts:
             (out / table).mkdir(exist_ok=True)
         with open_runner(runner_options) as runner, showing_progress(job, len(pending), "parts"):
-            runner.run(job, pending)
+            runner.run(job, (part for part in parts if (part.table, part.number) in pending))
     release_model()
     if vectors:
         write_vectors(out, vectors)

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import itertools
 import logging
 import os
 import tempfile
@@ -44,9 +45,15 @@ class _DaskRunner(Runner):
         self.hosts = [worker["host"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
 
     def run(self, job: Job[Any, Unit], units: Iterable[Unit]) -> list[Outcome]:
+        outcomes, waiting = [], iter(units)
+        while some := list(itertools.islice(waiting, job.most_units_sent)):
+            outcomes += self._run_together(job, some)
+        return outcomes
+
+    def _run_together(self, job: Job[Any, Unit], units: list[Unit]) -> list[Outcome]:
         from regionfeat.pipelines.runners.beam_pipeline import dask_pipeline
 
-        pipeline = dask_pipeline(job, list(units), self._client.scheduler.address)
+        pipeline = dask_pipeline(job, units, self._client.scheduler.address)
         for _ in range(_MOST_RESTARTS):  # Dask gives up on a unit that has seen a few deaths, whatever their cause.
             before = job.items_written()
             with suppress(distributed.KilledWorker):

@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
 class Job(ABC, Generic[Model, Unit]):
     """Is sent to every worker, so it holds settings only. The model is built there, once a process."""
 
+    most_units_sent: int | None = None  # to a cluster at once, where units carry their data
+
     def __init__(self) -> None:
         self.token = secrets.token_hex(8)
         self.pipeline_token = self.token  # Jobs of one pipeline keep their models side by side.

@@ -29,6 +29,13 @@ from regionfeat.train.settings import Settings
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
 @click.option("--split", metavar="NAME", help="Which split to read, or a file of image names.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
+@click.option(
+    "--column",
+    multiple=True,
+    metavar="FIELD=NAME",
+    help="Which of a table's columns holds the image, question, answer, caption, id, type or split.",
+)
+@click.option("--shares", metavar="train=0.8,val=0.2", help="Divide the images by their ids; --split takes one part.")
 @options_of(PreparationSettings)
 @click.option("--vectors", type=LOCAL_PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
 @click.option(
@@ -44,15 +51,17 @@ from regionfeat.train.settings import Settings
 def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Join questions or captions to a store, with trees and hyperedges.
 
-    ANNOTATIONS are a data set's own files or folder, as published.
+    ANNOTATIONS are a data set's own files or folder, as published; or a table in CSV, TSV, JSON, JSON Lines,
+    Parquet or .xlsx.
     """
     choices = given_settings(PreparationSettings, options)
     report = regionfeat.prepare_dataset(store, annotations, out, **options, **choices)
     show_partial(report.partial)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
+    flawed = f"; {len(report.flawed):,} broken or unanswered left out" if report.flawed else ""
     excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
-    click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}")
-    ctx.exit(PARTLY_DONE if lost else 0)
+    click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}{flawed}")
+    ctx.exit(PARTLY_DONE if lost or flawed else 0)
 
 
 def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

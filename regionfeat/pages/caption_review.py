@@ -10,7 +10,8 @@ from regionfeat.pages.data_pages import rows_by_image
 from regionfeat.pages.photos import PhotoFinder
 from regionfeat.pages.sampling import PageSettings, named_images
 from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
-from regionfeat.train.inputs.examples import Examples, Rows, read_examples
+from regionfeat.train.inputs.examples import Examples, read_examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.caption_metrics import score_captions
 from regionfeat.train.scoring.cider import CiderD

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regionfeat.data.dataset.reader import Dataset
+from regionfeat.data.dataset.reader import EXAMPLE_SCHEMA, Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.run_files import best_epoch, read_metrics
@@ -23,7 +23,7 @@ from regionfeat.pages.rendering import Page
 from regionfeat.pages.sampling import PageSettings, named_images
 from regionfeat.train.answering.attention import explain
 from regionfeat.train.engine.devices import training_device
-from regionfeat.train.inputs.examples import Rows
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
 from regionfeat.train.scoring.unseen import Questions, answers_to, questions_for, trained_on_examples, with_unseen
@@ -75,12 +75,12 @@ def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: s
 
 def _review(run: Run, questions: Questions, photos: PhotoFinder, settings: PageSettings) -> dict[str, Any]:
     dataset, rows, scores = questions.dataset, questions.rows, None
-    table = dataset.examples(["image", "answers", "scored", *_TYPES])
+    table = dataset.examples(["image", "answers", "credits", "scored", *_TYPES])
     groups = _by_id(dataset, table, settings) if settings.ids else {}
     if dataset.has_answers() and len(eligible := rows[table["scored"].to_numpy()[rows]]):
         rows = np.array(settings.draw(eligible.tolist(), MOST_SCORED))
-        answers, seen = answers_to(run, dataset, rows), trained_on_examples([run], dataset)
-        credits = answer_scores(answers, table["answers"].take(rows), dataset.format, dataset.match)
+        answers, seen = answers_to([run], dataset, rows), trained_on_examples([run], dataset)
+        credits = answer_scores(answers, table.take(rows), dataset.format, dataset.match)
         scores = {"total": len(eligible)} | with_unseen(
             None if seen is None else seen[rows], len(rows), lambda some: _scores(credits[some], table.take(rows[some]))
         )
@@ -117,9 +117,12 @@ def _scores(credits: NDArray[np.float64], table: pa.Table) -> dict[str, Any]:
 
 
 def _cards(run: Run, dataset: Dataset, rows: Rows, photos: PhotoFinder) -> list[AnswerCard]:
-    table, explanations = dataset.examples().take(rows), explain(run, run.examples(dataset, rows), dataset.format)
+    table, explanations = (
+        dataset.examples(EXAMPLE_SCHEMA.names).take(rows),
+        explain(run, run.examples(dataset, rows), dataset.format),
+    )
     answers = [explanation.answer for explanation in explanations]
-    credits = answer_scores(answers, table["answers"], dataset.format, dataset.match).tolist()
+    credits = answer_scores(answers, table, dataset.format, dataset.match).tolist()
     prepared, cards = rows_by_image(dataset.images(), table["image"].to_pylist()), []
     for question, explanation, credit in zip(table.to_pylist(), explanations, credits, strict=True):
         regions, earned = dataset.store[question["image"]], credit if question["answers"] else None

@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pyarrow as pa
-
-from regionfeat.data.annotations.formats import LONGEST_TEXT
+from regionfeat.data.annotations.records import LONGEST_TEXT
 from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.errors import RegionfeatError, SettingError, UnreadableImageError
 from regionfeat.data.regions import Regions
@@ -106,7 +104,7 @@ def ask_question(
     words = tokenise(question, trained.vocabulary.tokeniser)
     text = analyse_sentences([words], _parser_of(trained, parser) if settings.uses_graphs else None, *walking)
     scene = analyse_scenes([None if regions is None else regions.scene_graph], *walking)
-    row = text.append_column("answers", pa.array([[]], pa.list_(pa.string()))).append_column("image_row", [[0]])
+    row = text.append_column("image_row", [[0]])
     examples = Examples([OnePhoto(regions, scene)], row, trained.vocabulary, settings)
     (explanation,) = explain(trained, examples, trained.manifest.answers_spelt_for)
     asked = {"text": question, **text.to_pylist()[0]}

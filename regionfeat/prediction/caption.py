@@ -62,8 +62,7 @@ def caption_images(
         if settings.blind
         else (o for _, o in extractor_of(trained, weights, device).outcomes(paths))
     )
-    no_words = pa.array([[]], pa.list_(pa.string()))
-    row = pa.table({"words": no_words, "answers": no_words, "image_row": [0]})
+    row = pa.table({"words": pa.array([[]], pa.list_(pa.string())), "image_row": [0]})
 
     def captioned(path: Path, regions: Regions | UnreadableImageError | None) -> CaptionedPhoto:
         if isinstance(regions, UnreadableImageError):

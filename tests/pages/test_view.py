@@ -262,7 +262,7 @@ def test_mistakes_get_one_line_and_overwrite_nothing(tmp_path, cli):
         ([store, "--id", "1.jpg"], 1, "the whole id"),
         ([store, "--sample", 0], 2, "at least 1"),
         ([store, "--dataset", store], 2, "is a store"),
-        ([store, "--photos", tmp_path / "absent"], 1, "not a folder"),
+        ([store, "--photos", tmp_path / "absent"], 1, "does not exist"),
     ):
         result = cli("view", *arguments, "--out", out)
         assert (result.exit_code, words in result.stderr, result.stderr.count("\n")) == (status, True, 1)

@@ -18,8 +18,9 @@ from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
-from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.examples import Examples
 from regionfeat.train.inputs.graphs import node_words
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import Split
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.scoring.accuracy import answer_scores, percent
@@ -35,7 +36,7 @@ class AnsweringObjective:
     vocabulary: Vocabulary
     training: Examples
     validation: Examples | None
-    references: pa.ChunkedArray  # the validation questions' answers
+    references: pa.Table  # the validation questions
     validation_set: Dataset  # which they are of
     answers_saw_validation: bool
 
@@ -55,7 +56,7 @@ class AnsweringObjective:
         more_words = node_words(sources) if settings.uses_graphs else set()
         vocabulary = Vocabulary.of(table, more_words, answer_list, match, sources[0].tokeniser)
         training = Examples(sources, table, vocabulary, settings)
-        if not training.credits.best().any():
+        if not training.credits.means.best:
             raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
         report_cut(table, settings.most_words, "questions")
         validation = Examples(validation_sets or sources, held_out, vocabulary, settings) if len(held_out) else None
@@ -63,7 +64,7 @@ class AnsweringObjective:
             vocabulary,
             training,
             validation,
-            held_out["answers"],
+            held_out,
             (validation_sets or sources)[0],
             not (validation_sets or answers),
         )
@@ -79,7 +80,7 @@ class AnsweringObjective:
 
     def begin(self, model: Head, device: torch.device) -> None:
         """Ready a new model."""
-        model.start_from_prior(self.training.credits.means().to(device))
+        model.start_from_prior(self.training.credits.means.by_answer.to(device))
 
     def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
         return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))
@@ -94,7 +95,7 @@ class AnsweringObjective:
 
 
 def _coverage(examples: Examples) -> str:
-    return f"{percent(examples.credits.best()):.1f}% of {len(examples):,}"
+    return f"{100 * examples.credits.means.best:.1f}% of {len(examples):,}"
 
 
 def report_cut(examples: pa.Table, most_words: int, unit: str) -> None:

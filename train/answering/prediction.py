@@ -47,4 +47,4 @@ def predict(members: Sequence[EnsembleMember], device: torch.device, format: str
             best[rows] = votes.argmax(dim=1).cpu().numpy()
             bar.update(len(rows))
     answers = [spelt_for(format, answer) for answer in spellings.values()]
-    return [answers[number] for number in best.tolist()]
+    return [answers[number] for number in best]

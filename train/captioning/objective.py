@@ -24,7 +24,8 @@ from regionfeat.train.captioning.base import Captioner, CaptionSettings, without
 from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
 from regionfeat.train.captioning.search import sample
 from regionfeat.train.captioning.semantic import SemanticAttention
-from regionfeat.train.inputs.examples import Examples, Rows
+from regionfeat.train.inputs.examples import Examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import Split
 from regionfeat.train.inputs.vocabulary import END_WORD, Vocabulary
 from regionfeat.train.scoring.cider import CiderD

@@ -22,12 +22,10 @@ def leading_datasets(datasets: Sequence[Dataset]) -> list[Dataset]:
 
 def commonest_answers(datasets: Sequence[Dataset], most: int, match: Match) -> list[str]:
     """By their count as a question's main answer. Each is spelt as it most often was."""
-    counts = Counter(
-        answer
-        for dataset in datasets
-        for answer in dataset.examples(["main_answer"])["main_answer"].to_pylist()
-        if answer is not None
-    )
+    counts: Counter[str] = Counter()
+    for dataset in datasets:
+        for block in dataset.example_blocks(["main_answer"]):
+            counts.update(block["main_answer"].drop_null().to_pylist())
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
     totals: Counter[str] = Counter()
     for answer in ranked:

@@ -14,18 +14,17 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset.reader import Dataset
-from regionfeat.data.dataset.words import caption_tokens, tokenise
+from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.prefetch import look_ahead
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.inputs.collate import pad
 from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.inputs.image_source import ImageSource
+from regionfeat.train.inputs.numbered_lists import Rows, dictionary_encoded
 from regionfeat.train.inputs.targets import Targets
-from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
 from regionfeat.train.settings import Settings
-
-Rows = NDArray[np.int64]
 
 BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
 
@@ -40,23 +39,24 @@ def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: in
 
     Words are those of one version of the `tokeniser`, by default the first dataset's.
     """
-    columns = ["image", "words", "answers", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
-    tables, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
+    columns = ["image", "words", "answers", "credits", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
+    blocks, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
     for dataset in datasets:
-        table, images = dataset.examples(columns), dataset.images(["image"])["image"].combine_chunks()
-        if dataset.tokeniser != tokeniser:
-            words = _tokenised_again(dataset, tokeniser)
-            if not settings.uses_graphs:
-                table = table.set_column(columns.index("words"), "words", words)
-            elif any(map(_has_other_letters, table["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
-                raise RegionfeatError(
-                    f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
-                    "Prepare every dataset again with --overwrite, and train on those"
-                )
-        rows = pc.index_in(table["image"], images).to_numpy().astype(np.int64) + offset
-        tables.append(table.drop_columns("image").append_column("image_row", pa.array(rows)))
+        images = dataset.images(["image"])["image"].combine_chunks()
+        for block in dataset.example_blocks(columns if dataset.tokeniser == tokeniser else [*columns, "text"]):
+            words = (
+                block["words"]
+                if dataset.tokeniser == tokeniser
+                else _tokenised_again(block, dataset, settings, tokeniser)
+            )
+            compact = {name: block[name] for name in columns[1:]}
+            compact |= {"words": dictionary_encoded(words), "answers": dictionary_encoded(block["answers"])}
+            blocks.append(pa.table({**compact, "image_row": pc.index_in(block["image"], images).to_numpy() + offset}))
         offset += len(images)
-    return pa.concat_tables(tables)
+    table = pa.concat_tables(blocks).combine_chunks()
+    blocks.clear()
+    pa.default_memory_pool().release_unused()
+    return table
 
 
 def _has_other_letters(first: list[str], second: list[str]) -> bool:
@@ -64,11 +64,16 @@ def _has_other_letters(first: list[str], second: list[str]) -> bool:
     return any(character.isalpha() for word in set(first) ^ set(second) for character in word)
 
 
-def _tokenised_again(dataset: Dataset, tokeniser: int) -> pa.ChunkedArray:
-    words_of = caption_tokens if dataset.task == "captioning" else tokenise
-    texts = dataset.examples(["text"])["text"].combine_chunks().dictionary_encode()
-    distinct = [words_of(text, tokeniser) for text in texts.dictionary.to_pylist()]
-    return pa.chunked_array([distinct], pa.list_(pa.string())).take(texts.indices)
+def _tokenised_again(block: pa.Table, dataset: Dataset, settings: Settings, tokeniser: int) -> pa.ChunkedArray:
+    words = pa.chunked_array([words_of_texts(block["text"], dataset.task, tokeniser)])
+    if not settings.uses_graphs:
+        return words
+    if any(map(_has_other_letters, block["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
+        raise RegionfeatError(
+            f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
+            "Prepare every dataset again with --overwrite, and train on those"
+        )
+    return block["words"]
 
 
 class Examples:
@@ -79,8 +84,8 @@ class Examples:
     ) -> None:
         self._settings = settings
         self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
-        self._words = vocabulary.encode_words(table["words"], settings.most_words)
-        self._references, self._vocabulary = table["answers"], vocabulary
+        self._words = vocabulary.number_words(table["words"])
+        self._table, self._vocabulary = table, vocabulary
         self._image_of = table["image_row"].to_numpy()
         self._images = [
             (dataset.store, image_id)
@@ -117,14 +122,14 @@ class Examples:
 
     @cached_property
     def credits(self) -> Targets:
-        return Targets(self._references, self._vocabulary)
+        return Targets(self._table, self._vocabulary)
 
     def _batch(self, rows: Rows) -> Batch:
-        images, image_of = np.unique(self._image_of[rows], return_inverse=True)
+        images, image_of = np.unique(self._image_of[rows].astype(np.int64), return_inverse=True)
         if self._settings.uses_regions:
             self._fetch(images.tolist())
         regions, region_mask = pad([self._features(image) for image in images.tolist()])
-        words = torch.from_numpy(self._words[rows]).long()
+        words = torch.from_numpy(padded_words(self._words, rows, self._settings.most_words))
         lengths = (words != PADDING).sum(dim=1)
         words = words[:, : int(lengths.max())]
         batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))

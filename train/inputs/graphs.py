@@ -13,7 +13,7 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import tokenise
 from regionfeat.train.batch import PADDING, Graphs
 from regionfeat.train.inputs.image_source import ImageSource
-from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
 
 _WORDS_PER_NODE = 4
 
@@ -47,7 +47,7 @@ class SceneGraphs:
         names = nodes.flatten().dictionary_encode()
         words = [tokenise(name, vocabulary.tokeniser) for name in names.dictionary.to_pylist()]
         tokens = pa.chunked_array([words], pa.list_(pa.string()))
-        self._name_words = vocabulary.encode_words(tokens, _WORDS_PER_NODE)
+        self._name_words = padded_words(vocabulary.number_words(tokens), np.arange(len(words)), _WORDS_PER_NODE)
         self._nodes = pa.ListArray.from_arrays(nodes.offsets, names.indices)
         self._edges, self._hyperedges = table["edges"].combine_chunks(), table["hyperedges"].combine_chunks()
 

@@ -1,46 +1,70 @@
-"""The credit that each answer earns on each question. Only those that earn some are kept."""
+"""The credit that each answer earns on each question."""
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.scoring.accuracy import credit
 
+_QUESTIONS_AT_ONCE = 200_000
+
+
+class MeanCredits(NamedTuple):
+    """Over all questions."""
+
+    best: float  # of the answer that earns most
+    by_answer: Tensor  # (answers,)
+
 
 class Targets:
-    """`references` holds a list of answers for each question."""
+    """`table` has each question's `answers`, and their `credits` where those are given."""
 
-    def __init__(self, references: pa.ChunkedArray, vocabulary: Vocabulary) -> None:
-        self._width, counts = len(vocabulary.answers), pc.list_value_length(references).to_numpy()
-        numbers = vocabulary.encode_answers(references)
-        pairs = np.arange(len(counts)).repeat(counts) * self._width + numbers
-        distinct, matches = np.unique(pairs[numbers >= 0], return_counts=True)
-        self._questions, self._answers = np.divmod(distinct, max(self._width, 1))
-        self._credits = credit(matches, counts[self._questions]).astype(np.float32)
-        self._starts = np.searchsorted(self._questions, np.arange(len(counts) + 1))
+    def __init__(self, table: pa.Table, vocabulary: Vocabulary) -> None:
+        self._width, self._answers = len(vocabulary.answers), vocabulary.number_answers(table["answers"])
+        self._given = table["credits"].combine_chunks() if table["credits"].null_count < len(table) else None
 
     def __len__(self) -> int:
-        return len(self._starts) - 1
+        return len(self._answers)
 
-    def dense(self, rows: NDArray[np.int64], device: torch.device) -> Tensor:
+    def dense(self, rows: Rows, device: torch.device) -> Tensor:
         """(B, answers)."""
-        sizes = self._starts[rows + 1] - self._starts[rows]
-        entries = np.arange(sizes.sum()) + (self._starts[rows] - sizes.cumsum() + sizes).repeat(sizes)
-        places = torch.from_numpy(np.arange(len(rows)).repeat(sizes) * self._width + self._answers[entries])
-        credits = torch.from_numpy(self._credits[entries])
-        flat = torch.zeros(len(rows) * self._width, device=device)
-        return flat.scatter_(0, places.to(device), credits.to(device)).view(len(rows), self._width)
+        questions, answers, credits = self._entries(rows)
+        places, flat = (
+            torch.from_numpy(questions * self._width + answers),
+            torch.zeros(len(rows) * self._width, device=device),
+        )
+        return flat.scatter_(0, places.to(device), torch.from_numpy(credits).to(device)).view(len(rows), self._width)
 
-    def best(self) -> NDArray[np.float32]:
-        """For each question, the most that any answer earns."""
-        best = np.zeros(len(self), np.float32)
-        np.maximum.at(best, self._questions, self._credits)
-        return best
+    @cached_property
+    def means(self) -> MeanCredits:
+        best_sum, sums = 0.0, np.zeros(self._width)
+        for start in range(0, len(self), _QUESTIONS_AT_ONCE):
+            rows = np.arange(start, min(start + _QUESTIONS_AT_ONCE, len(self)))
+            questions, answers, credits = self._entries(rows)
+            np.maximum.at(best := np.zeros(len(rows)), questions, credits)
+            best_sum, sums = best_sum + best.sum(), sums + np.bincount(answers, credits, self._width)
+        return MeanCredits(best_sum / len(self), torch.from_numpy(sums / len(self)).float())
 
-    def means(self) -> Tensor:
-        """Each answer's mean credit over all questions: (answers,)."""
-        return torch.from_numpy(np.bincount(self._answers, self._credits, self._width) / len(self)).float()
+    def _entries(self, rows: Rows) -> tuple[Rows, Rows, NDArray[np.float32]]:
+        """For each answer that earns something: its question's place among `rows`, its number and its credit."""
+        counts, numbers = self._answers.take(rows)
+        asked, known = np.arange(len(rows)).repeat(counts), numbers >= 0
+        pairs, entry_of, matches = np.unique(
+            (asked * self._width + numbers)[known], return_inverse=True, return_counts=True
+        )
+        questions, answers = np.divmod(pairs, max(self._width, 1))
+        credits = credit(matches, counts[questions]).astype(np.float32)
+        if self._given is not None:
+            given = self._given.take(rows)
+            is_given, each = given.is_valid().to_numpy(zero_copy_only=False), np.zeros(len(numbers), np.float32)
+            each[is_given[asked]] = given.flatten().to_numpy()
+            credits[is_given[questions]] = 0
+            np.maximum.at(credits, entry_of, each[known])
+        return questions, answers, credits

@@ -10,6 +10,7 @@ from regionfeat.data.dataset.words import TOKENISER
 from regionfeat.data.manifests.schemas import Match
 from regionfeat.data.manifests.vocabulary import StoredVocabulary
 from regionfeat.train.batch import PADDING, UNKNOWN
+from regionfeat.train.inputs.numbered_lists import NumberedLists, Rows
 
 END_WORD = "<end>"  # which only a captioner has
 _RESERVED = ["<padding>", "<unknown>"]  # the tokeniser cannot produce these
@@ -34,19 +35,21 @@ class Vocabulary(StoredVocabulary):
         common = {count["values"] for count in counts if count["counts"] >= fewest_uses}
         return cls([*_RESERVED, END_WORD, *sorted(common - {*_RESERVED, END_WORD})], [], "vqa", tokeniser)
 
-    def encode_words(self, sentences: pa.ChunkedArray, most: int) -> NDArray[np.int32]:
-        """(N, most), padded. A question with no words gets one unknown word, so that attention has something."""
-        sentences = pc.list_slice(sentences, 0, most)
-        numbers = pc.index_in(pc.list_flatten(sentences), pa.array(self.words)).fill_null(UNKNOWN).to_numpy()
-        encoded = np.full((len(sentences), most), PADDING, np.int32)
-        encoded[np.arange(most) < pc.list_value_length(sentences).to_numpy()[:, None]] = numbers
-        encoded[encoded[:, 0] == PADDING, 0] = UNKNOWN
-        return encoded
+    def number_words(self, sentences: pa.ChunkedArray) -> NumberedLists:
+        numbers = {word: number for number, word in enumerate(self.words)}
+        return NumberedLists(sentences, lambda word: numbers.get(word, UNKNOWN))
 
-    def encode_answers(self, references: pa.ChunkedArray) -> NDArray[np.int32]:
-        """The number of each reference, question after question. One outside the vocabulary is -1."""
+    def number_answers(self, references: pa.ChunkedArray) -> NumberedLists:
+        """One outside the vocabulary is -1."""
         normalise = NORMALISERS[self.match]
         numbers = {normalise(answer): number for number, answer in enumerate(self.answers)}
-        given = pc.list_flatten(references).combine_chunks().dictionary_encode()
-        distinct = np.array([numbers.get(normalise(text), -1) for text in given.dictionary.to_pylist()], np.int32)
-        return distinct[given.indices.to_numpy()]
+        return NumberedLists(references, lambda answer: numbers.get(normalise(answer), -1))
+
+
+def padded_words(sentences: NumberedLists, rows: Rows, most: int) -> NDArray[np.int64]:
+    """(rows, most). A question with no words gets one unknown word, so that attention has something."""
+    lengths, numbers = sentences.take(rows, most)
+    padded = np.full((len(rows), most), PADDING, np.int64)
+    padded[np.arange(most) < lengths[:, None]] = numbers
+    padded[lengths == 0, 0] = UNKNOWN
+    return padded

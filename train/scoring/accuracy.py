@@ -1,8 +1,8 @@
 """How much of a mark an answer earns."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from regionfeat.data.dataset.answers import NORMALISERS, trim_answer
 from regionfeat.data.manifests.schemas import Match
 
 _AGREEING = 3
+_QUESTIONS_AT_ONCE = 10_000  # Millions of Python strings would take more memory than the model.
 
 
 def credit(matches: ArrayLike, references: ArrayLike) -> NDArray[np.float64]:
@@ -25,11 +26,19 @@ def credit(matches: ArrayLike, references: ArrayLike) -> NDArray[np.float64]:
 
 
 def answer_scores(
-    predictions: Sequence[str], references: pa.ChunkedArray, format: str, match: Match = "vqa"
+    predictions: Sequence[str], questions: pa.Table, format: str, match: Match = "vqa"
 ) -> NDArray[np.float64]:
-    """Each prediction's credit. `references` holds a list of answers for each, from a data set of that `format`."""
-    counts = [_count(*pair, format, match) for pair in zip(predictions, _rows(references), strict=True)]
-    return credit(*np.array(counts).reshape(-1, 2).T)
+    """Each prediction's credit. `questions` has their `answers` and `credits`, from a data set of that `format`."""
+    scores = np.empty(len(predictions))
+    for start in range(0, len(predictions), _QUESTIONS_AT_ONCE):
+        some, piece = predictions[start : start + _QUESTIONS_AT_ONCE], questions.slice(start, _QUESTIONS_AT_ONCE)
+        references = piece["answers"].to_pylist()
+        hits = [_hits(*pair, format, match) for pair in zip(some, references, strict=True)]
+        scores[start : start + len(some)] = credit(list(map(sum, hits)), list(map(len, hits)))
+        for row, given in enumerate(piece["credits"].to_pylist()):
+            if given is not None:
+                scores[start + row] = max(itertools.compress(given, hits[row]), default=0)
+    return scores
 
 
 def mean_by(scores: NDArray[np.float64], groups: Iterable[str | None]) -> dict[str, float]:
@@ -45,14 +54,8 @@ def percent(scores: ArrayLike) -> float:
     return round(100 * float(np.mean(np.asarray(scores))), 2)
 
 
-def _count(prediction: str, references: list[str], format: str, match: Match) -> tuple[int, int]:
+def _hits(prediction: str, references: list[str], format: str, match: Match) -> list[bool]:
     # VQA's scorer normalises nothing when the people all gave the same answer.
     unanimous = format == "vqa" and len(references) > _AGREEING and len(set(map(trim_answer, set(references)))) == 1
     clean = trim_answer if unanimous and match == "vqa" else NORMALISERS[match]
-    return list(map(clean, references)).count(clean(prediction)), len(references)
-
-
-def _rows(column: pa.ChunkedArray) -> Iterator[Any]:
-    """A piece at a time, since millions of Python strings would take more memory than the model."""
-    for start in range(0, len(column), 10_000):
-        yield from column.slice(start, 10_000).to_pylist()
+    return list(map(clean(prediction).__eq__, map(clean, references)))

@@ -7,7 +7,8 @@ from typing import Any
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import TOKENISER, caption_tokens
 from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
-from regionfeat.train.inputs.examples import Examples, Rows, read_examples
+from regionfeat.train.inputs.examples import Examples, read_examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.caption_metrics import score_captions, write_results
 from regionfeat.train.scoring.java_scores import java_scores

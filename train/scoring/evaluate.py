@@ -1,5 +1,6 @@
 """`evaluate`: the scores of a run, or of an ensemble, and the files that test servers take."""
 
+import itertools
 import json
 import logging
 import os
@@ -17,13 +18,12 @@ from regionfeat.data.io.files import local_output_path, replacing
 from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.manifests.run_files import read_metrics
 from regionfeat.data.manifests.schemas import partial_fact
-from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.engine.devices import training_device
-from regionfeat.train.inputs.examples import Rows
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
 from regionfeat.train.scoring.captions import caption_scores
-from regionfeat.train.scoring.unseen import trained_on_examples, with_unseen
+from regionfeat.train.scoring.unseen import answers_to, trained_on_examples, with_unseen
 from regionfeat.train.scoring.wups import THRESHOLDS, Wups
 
 _log = logging.getLogger(__name__)
@@ -77,11 +77,12 @@ def evaluate_run(
     if questions.task == "captioning":
         facts = caption_scores(members, questions, file, beam, java)
     else:
-        ensemble = [EnsembleMember(run.model, run.examples(questions), run.vocabulary) for run in members]
-        answers = predict(ensemble, place, questions.format)
+        # Of GQA's 14 million questions, only a million are scored.
+        rows = np.arange(len(questions)) if file else np.flatnonzero(questions.scored())
+        answers = answers_to(members, questions, None if len(rows) == len(questions) else rows)
         if file:
             _write_predictions(file, questions, answers)
-        facts = _answer_facts(members, questions, answers, closeness)
+        facts = _answer_facts(members, questions, rows, answers, closeness)
     if left_out := questions.manifest.annotations.without_image:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest.head for run in members)
@@ -91,23 +92,28 @@ def evaluate_run(
     return facts | partial_fact(gaps)
 
 
-def _answer_facts(runs: Sequence[Run], dataset: Dataset, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
+def _answer_facts(
+    runs: Sequence[Run], dataset: Dataset, rows: Rows, answers: Sequence[str], wups: Wups | None
+) -> dict[str, Any]:
+    """`answers` are to those `rows`, which include all that are scored."""
     seen = trained_on_examples(runs, dataset)
     if not dataset.has_answers():
         return with_unseen(seen, len(answers), lambda rows: {"examples": len(rows)})
-    table, (scored,) = dataset.examples(["answers", "answer_type", "question_type"]), np.nonzero(dataset.scored())
+    blocks = dataset.example_blocks(["answers", "credits", "answer_type", "question_type", "scored"])
+    table, is_scored = pa.concat_tables(block.filter(block["scored"]) for block in blocks), dataset.scored()
+    scored = list(itertools.compress(answers, is_scored[rows]))
 
-    def score(rows: Rows) -> dict[str, Any]:
-        return _scores(dataset, table.take(scored[rows]), [answers[row] for row in scored[rows].tolist()], wups)
+    def score(some: Rows) -> dict[str, Any]:
+        return _scores(dataset, table.take(some), [scored[row] for row in some], wups)
 
-    return with_unseen(None if seen is None else seen[scored], len(scored), score) | {"match": dataset.match}
+    return with_unseen(None if seen is None else seen[is_scored], len(scored), score) | {"match": dataset.match}
 
 
 def _scores(dataset: Dataset, table: pa.Table, answers: Sequence[str], wups: Wups | None) -> dict[str, Any]:
-    scores = answer_scores(answers, table["answers"], dataset.format, dataset.match)
+    scores = answer_scores(answers, table, dataset.format, dataset.match)
     facts: dict[str, Any] = {"examples": len(table), "accuracy": percent(scores)}
     if dataset.format == "table" and dataset.match == "vqa":  # which takes B+ for B-
-        facts["exact_accuracy"] = percent(answer_scores(answers, table["answers"], dataset.format, "exact"))
+        facts["exact_accuracy"] = percent(answer_scores(answers, table, dataset.format, "exact"))
     for threshold in THRESHOLDS if wups else ():
         pairs = zip(answers, table["answers"].to_pylist(), strict=True)
         facts[f"wups_{threshold}"] = percent([wups(answer, true, threshold) for answer, true in pairs if wups])
@@ -116,14 +122,16 @@ def _scores(dataset: Dataset, table: pa.Table, answers: Sequence[str], wups: Wup
 
 
 def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> None:
-    pairs = zip(dataset.examples(["id"])["id"].to_pylist(), answers, strict=True)
-    if dataset.format == "gqa":
-        records = [{"questionId": key, "prediction": answer} for key, answer in pairs]
-    else:  # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
-        records = [
-            {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]{0,99}", key) else key, "answer": answer}
-            for key, answer in pairs
-        ]
+    ids = (key for block in dataset.example_blocks(["id"]) for key in block["id"].to_pylist())
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(records), encoding="utf-8")
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        for number, (key, answer) in enumerate(zip(ids, answers, strict=True)):
+            file.write((", " if number else "[") + json.dumps(_prediction(key, answer, dataset.format)))
+        file.write("]")
+
+
+def _prediction(key: str, answer: str, format: str) -> dict[str, str | int]:
+    if format == "gqa":
+        return {"questionId": key, "prediction": answer}
+    # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
+    return {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]{0,99}", key) else key, "answer": answer}

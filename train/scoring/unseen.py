@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from regionfeat.data.dataset.overlap import NEEDS_IMAGE_DATA, is_among, known_names, may_hide_shared
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.train.answering.prediction import EnsembleMember, predict
-from regionfeat.train.inputs.examples import Rows, read_examples
+from regionfeat.train.inputs.examples import read_examples
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import hold_out
 from regionfeat.train.run import Run
 
@@ -41,8 +42,9 @@ def questions_for(run: Run, chosen: Path | None) -> Questions:
     )
 
 
-def answers_to(run: Run, dataset: Dataset, rows: Rows) -> list[str]:
-    return predict([EnsembleMember(run.model, run.examples(dataset, rows), run.vocabulary)], run.device, dataset.format)
+def answers_to(runs: Sequence[Run], dataset: Dataset, rows: Rows | None) -> list[str]:
+    ensemble = [EnsembleMember(run.model, run.examples(dataset, rows), run.vocabulary) for run in runs]
+    return predict(ensemble, runs[0].device, dataset.format)
 
 
 def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
@@ -63,7 +65,8 @@ def trained_on_examples(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.boo
     if (seen := trained_on_images(runs, dataset)) is None:
         return None
     images = dataset.images(["image"])["image"].combine_chunks()
-    return seen[pc.index_in(dataset.examples(["image"])["image"], images).to_numpy()]
+    blocks = dataset.example_blocks(["image"])
+    return np.concatenate([seen[pc.index_in(block["image"], images).to_numpy()] for block in blocks])
 
 
 def with_unseen(seen: NDArray[np.bool_] | None, count: int, score: Callable[[Rows], dict[str, Any]]) -> dict[str, Any]:

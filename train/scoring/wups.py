@@ -27,7 +27,9 @@ class Wups:
             return math.prod(best if best >= threshold else _DISCOUNT * best for best in bests)
 
         predicted = _members(prediction)
-        return max(min(covered(predicted, true), covered(true, predicted)) for true in map(_members, references))
+        return max(
+            min(covered(predicted, true), covered(true, predicted)) for true in map(_members, references or [""])
+        )
 
     def _best_similarity(self, first: str, second: str) -> float:
         if first == second:

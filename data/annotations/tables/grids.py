@@ -45,7 +45,7 @@ def workbook_rows(path: Path, layout: Layout) -> Iterator[Row]:
             for sheet in workbook.sheets_metadata:
                 if sheet.visible != calamine.SheetVisibleEnum.Visible:
                     continue
-                rows = enumerate(workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False), start=1)
+                rows = enumerate(_cells(workbook.get_sheet_by_name(sheet.name, load_merged_cells=True)), start=1)
                 for number, cells in itertools.islice(rows, _ROWS_BEFORE_HEADER):
                     seen.append(headings := tuple(map(plain_text, cells)))
                     if fields := layout(headings):
@@ -59,6 +59,15 @@ def workbook_rows(path: Path, layout: Layout) -> Iterator[Row]:
         ) from error
     if not has_header:
         raise NoHeaderError(path, _likeliest_header(seen))
+
+
+def _cells(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down several rows, such as an image's beside its captions, is in each."""
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 class _Header:
@@ -102,7 +111,7 @@ def _rows_below(header: _Header, lines: Iterator[str], separator: str, line: int
         try:
             if (cells := next(reader, None)) is None:
                 return
-            is_stray = len(taken) > 1 and _has_swallowed_a_row(cells, taken[1:], header, separator)
+            is_stray = len(taken) > 1 and _has_swallowed_a_row(cells, taken, header, separator)
         except csv.Error:
             is_stray = True
         place, problem = f"line {line + 1}", None
@@ -119,13 +128,13 @@ def _rows_below(header: _Header, lines: Iterator[str], separator: str, line: int
             yield Row(place, header.by_field(cells), problem)
 
 
-def _has_swallowed_a_row(cells: list[str], later_lines: list[str], header: _Header, separator: str) -> bool:
-    """A quoted cell may run over several lines, unless one of those is itself a row."""
+def _has_swallowed_a_row(cells: list[str], lines: list[str], header: _Header, separator: str) -> bool:
+    """A quoted cell may run over several lines, unless the first and another of those are each a row."""
     if not any(separator in cell.partition("\n")[2] for cell in cells):
         return False
-    for text in later_lines:
-        parts = text.split(separator)
-        if len(parts) >= header.width:
+    first, *later = (text.split(separator) for text in lines)
+    for parts in later:
+        if min(len(first), len(parts)) > max(header.columns.values()):
             image = parts[header.columns["image"]].strip().lower()
             if separator not in _PUNCTUATION or image.endswith(IMAGE_SUFFIXES) or image.isdecimal():
                 return True

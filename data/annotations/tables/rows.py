@@ -1,6 +1,6 @@
 """A file's rows. Its first bytes say what kind it is, whatever its name."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from regionfeat.data.annotations.tables.columns import Layout, NoHeaderError, Row
@@ -10,27 +10,33 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import open_text
 
 # Of the files in a folder that are looked at.
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".json", *JSON_LINES, ".parquet", ".xlsx", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".json", *JSON_LINES, ".parquet", ".xlsx", ".xls")
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 _ROWS_AT_ONCE = 4096
 
 
-def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
+def read_rows(path: Path, layout: Layout) -> Generator[Row, None, None]:
     """Each has the fields that `layout` finds, one of which is "image". Raises `NoHeaderError` if it finds none."""
     with path.open("rb") as file:
         magic = file.read(4)
-    if magic == b"PAR1":
-        return _parquet_rows(path, layout)
-    if magic in _WORKBOOKS:
-        return workbook_rows(path, layout)
     if magic.startswith(_COMPRESSED):
         raise RegionfeatError(f"{path} is compressed; unpack it first")
+    if magic == b"PAR1":
+        yield from _parquet_rows(path, layout)
+    elif magic in _WORKBOOKS:
+        yield from workbook_rows(path, layout)
+    elif _is_json(path):
+        yield from json_rows(path, layout)
+    else:
+        yield from delimited_rows(path, layout)
+
+
+def _is_json(path: Path) -> bool:
     with open_text(path) as file:
         start = "".join(file.read(4096).split())
-    is_json = start.startswith(('{"', "[{")) or (path.suffix.lower() in (".json", *JSON_LINES) and start[:1] in "{[")
-    return json_rows(path, layout) if is_json else delimited_rows(path, layout)
+    return start.startswith(("{", "[") if path.suffix.lower() in (".json", *JSON_LINES) else ('{"', "[{"))
 
 
 def _parquet_rows(path: Path, layout: Layout) -> Iterator[Row]:

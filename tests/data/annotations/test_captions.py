@@ -110,14 +110,10 @@ def test_a_table_with_questions_too_is_one_of_questions(write):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("c.csv", "image,caption\na.jpg,A dog\nb.jpg,", "line 3: there is no caption"),
         ("c.csv", "image,caption,caption\na.jpg,A dog,A cat", "two caption columns"),
         ("c.csv", "image,caption\na.jpg," + "x" * 2001, "caption a.jpg#0 is over the limit of 2,000"),
-        ("c.token", "a.jpg#0\tA dog\na.jpg A cat", "line 2: expected"),
         ("c.token", "a.jpg#0\tA dog\tchecked", "line 1: expected"),
-        ("c.jsonl", '{"image": "a.jpg"}', "line 1: there is no question or caption"),
-        ("c.json", coco(COCO_IMAGES, (7, "A dog"), (8, None)), "annotation 2 needs"),
-        ("c.json", coco(COCO_IMAGES, (9, "A dog")), "annotation 1 is of image 9"),
+        ("c.json", coco(COCO_IMAGES, (9, "A dog")), "annotation 1: it is of image 9"),
         ("c.json", coco([{}], (9, "A dog")), "image 1 needs an id"),
     ],
     ids=lambda value: value[:20],
@@ -125,6 +121,26 @@ def test_a_table_with_questions_too_is_one_of_questions(write):
 def test_malformed_captions_are_refused(write, name, content, message):
     with pytest.raises(RegionfeatError, match=f"{name}.*{message}"):
         read(write(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "place"),
+    [
+        ("c.csv", "image,caption\na.jpg,A dog\nb.jpg,", "line 3: there is no caption"),
+        ("c.token", "a.jpg#enc#0 A dog\na.jpg A cat", "line 2: expected"),
+        ("c.json", coco(COCO_IMAGES, (7, "A dog"), (8, None)), "annotation 2: it needs"),
+    ],
+    ids=lambda value: value[:8],
+)
+def test_a_broken_caption_is_named_and_left_out(write, name, content, place):
+    found = read_annotations([write(name, content)])
+    assert ([caption.text for caption in found.questions], found.left_out[0][: len(place)]) == (["A dog"], place)
+
+
+def test_vizwizs_rejected_and_precanned_captions_are_dropped(write):
+    document = json.loads(coco([{"id": 0, "file_name": "a.jpg"}], (0, "Spam"), (0, "Too poor"), (0, "A dog")))
+    document["annotations"][0]["is_rejected"] = document["annotations"][1]["is_precanned"] = True
+    assert read(write("val.json", json.dumps(document))) == [("0#0", "A dog")]
 
 
 def test_an_unknown_or_empty_karpathy_split_is_refused(write):
@@ -137,7 +153,7 @@ def test_an_unknown_or_empty_karpathy_split_is_refused(write):
 def test_a_caption_dataset(tmp_path, prepare, caplog):
     rows = [("b.jpg", "A man's T-shirt."), ("a.jpg", "Dogs, running"), ("lost.jpg", "Gone")]
     report, dataset = prepare(write_captions(tmp_path / "mine.csv", rows))
-    assert report == (2, 2, ["lost.jpg#0"], 0, "captions", [])
+    assert report == (2, 2, ["lost.jpg#0"], 0, "captions", [], [])
     assert (dataset.task, dataset.has_answers(), describe(dataset.path)["task"]) == ("captioning", True, "captioning")
     assert dataset.examples(["image", "text", "words", "answers"]).to_pydict() == {
         "image": ["photos/b.jpg", "photos/a.jpg"],

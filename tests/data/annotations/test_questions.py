@@ -1,7 +1,9 @@
 import json
+import random
 
 import pytest
 
+from regionfeat.data.annotations import gqa
 from regionfeat.data.annotations.formats import read_annotations
 from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
@@ -17,7 +19,7 @@ def test_cocoqa_by_folder_and_by_split(tmp_path):
     write_cocoqa(tmp_path / "train", COCOQA)
     write_cocoqa(tmp_path / "test", COCOQA[:1])
     read = read_annotations([tmp_path], split="train")
-    assert read == read_annotations([tmp_path / "train"])
+    assert list(read.questions) == list(read_annotations([tmp_path / "train"]).questions)
     assert [(q.image, q.text, q.answers, q.answer_type) for q in read.questions] == [
         ("9", "what is on the mat", ("cat",), "object"),
         ("25", "how many dogs are there", ("two",), "number"),
@@ -33,7 +35,7 @@ def test_cocoqa_as_windows_saves_it(tmp_path):
     for path in list((tmp_path / "train").iterdir()):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
         path.rename(path.with_name(path.name.upper()))
-    assert read_annotations([tmp_path / "train"]) == clean
+    assert list(read_annotations([tmp_path / "train"]).questions) == list(clean.questions)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,36 @@ def test_vqa_files_that_do_not_belong_together_are_refused(tmp_path):
         read_annotations([questions, annotations])
     with pytest.raises(RegionfeatError, match="questions file too"):
         read_annotations([annotations])
+
+
+def test_vqa_cp_is_two_bare_lists_of_cocos_photos(tmp_path):
+    for split, image in (("train", 9), ("test", 25)):
+        shared = {"question_id": 1, "image_id": image, "coco_split": "val2014"}
+        answers = {"answers": [{"answer": "kite"}] * 10, "multiple_choice_answer": "kite", "answer_type": "other"}
+        (tmp_path / f"vqacp_v2_{split}_questions.json").write_text(json.dumps([shared | {"question": "What?"}]))
+        (tmp_path / f"vqacp_v2_{split}_annotations.json").write_text(json.dumps([shared | answers]))
+    read = read_annotations([tmp_path], "test")
+    assert (read.format, [q[:5] for q in read.questions]) == ("vqa", [("1", "25", "coco", "What?", ("kite",) * 10)])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gqa_is_read_whole_wherever_a_read_ends(tmp_path, monkeypatch, seed):
+    chance, awkward = random.Random(seed), '}, "12": {"a'
+    records = {
+        chance.choice([f"{n:08}", f"q{n}x"]): {
+            "semantic": [{"argument": awkward}, {}],
+            "annotations": {"question": {"2": "77"}, "answer": {}},
+            "question": f"Is {awkward} {n}?",
+            "imageId": f"n{n}",
+            "answer": "no",
+        }
+        for n in range(60)
+    }
+    path = tmp_path / "val_all_questions.json"
+    path.write_text(json.dumps(records, indent=chance.choice([None, 1])), chance.choice(["utf-8-sig", "utf-16"]))
+    monkeypatch.setattr(gqa, "_READ_CHARACTERS", chance.randrange(20, 900))
+    read = [(q.id, q.image, q.text) for q in read_annotations([path]).questions]
+    assert read == [(key, record["imageId"], record["question"]) for key, record in records.items()]
 
 
 def test_the_published_files_are_recognised(real_data):
@@ -145,45 +177,6 @@ def test_an_ambiguous_reference_is_cured_by_a_prefix():
 )
 def test_tokeniser(text, words):
     assert tokenise(text) == words.split()
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("q.csv", 'image,question,answer\na/1.jpg,"Red, or blue?",red\n2.jpg,How many?,2\n'),
-        (
-            "q.CSV",
-            "My questions;;\r\n;;\r\nAnswer; Image ;QUESTION\r\nred;a\\1.jpg;Red, or blue?\r\n;;\r\n2;2.jpg;How many?",
-        ),
-        ("q.txt", "\ufeffimage\tquestion\tanswer\t\na/1.jpg\tRed, or blue?\tred\t\n2.jpg\tHow many?\t2\n"),
-        (
-            "q.jsonl",
-            '{"image": "a/1.jpg", "question": "Red, or blue?", "answer": ["red"]}\n\n'
-            '{"Image": "2.jpg", "question": "How many?", "answer": 2}',
-        ),
-    ],
-)
-def test_a_table_however_it_was_saved(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content.encode())
-    assert [(q.image, q.text, q.answers) for q in read_annotations([tmp_path / name]).questions] == [
-        ("a/1.jpg", "Red, or blue?", ("red",)),
-        ("2.jpg", "How many?", ("2",)),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("picture,text\n1.jpg,Why?", "no header row"),
-        ("image,question,answer\n1.jpg,Red, or blue?,red", "line 2: more cells"),
-        ("image,question,answer\n1.jpg,Why?,so\n,Why?,so", "line 3: there is no image"),
-        ('image,question,answer\n1.jpg,"Why?,so\n2.jpg,How?,so', "quotation mark"),
-    ],
-)
-def test_a_malformed_table_is_refused(tmp_path, content, message):
-    (tmp_path / "q.csv").write_text(content)
-    with pytest.raises(RegionfeatError, match=message):
-        read_annotations([tmp_path / "q.csv"])
 
 
 def test_daquar_names_its_image_in_the_question(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.pipelines.prepare import plan
+from regionfeat.pipelines.prepare import parts
 from tests.builders import add_to_store, coco_name, make_regions, make_store, write_cocoqa, write_vqa
 
 ROWS = [
@@ -71,7 +71,7 @@ def test_no_image_at_all_is_an_error(prepare, tmp_path, out):
 
 
 def test_a_rerun_writes_only_missing_parts(prepare, out, monkeypatch):
-    monkeypatch.setattr(plan, "_PART_ROWS", 2)
+    monkeypatch.setattr(parts, "_PART_ROWS", 2)
     prepare()
     whole = regionfeat.open_dataset(out).examples()
     kept, lost = sorted((out / "examples").iterdir())
@@ -93,7 +93,7 @@ def test_blank_answers_and_answers_that_would_merge_are_reported(prepare, tmp_pa
     rows = "".join(f"{coco_name(0)},Grade?,{answer}\n" for answer in ("B+", "B-", ""))
     (tmp_path / "q.csv").write_text(f"image,question,answer\n{rows}")
     messages = prepare("--match", "vqa", source=tmp_path / "q.csv").stderr
-    assert "1 of 3 questions have no answer (2)" in messages
+    assert "line 4: there is no answer" in messages
     assert "B+ and B-" in messages
 
 
@@ -124,8 +124,9 @@ def test_a_dataset_moves_with_its_store_and_notices_change(prepare, tmp_path):
 def test_tables_from_data_frames(prepare, out, tmp_path):
     rows = [{"image_id": 9, "image": coco_name(0), "question": "Why?", "answer": a} for a in (2.0, float("nan"))]
     (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert prepare(source=tmp_path / "q.jsonl").exit_code == 0
-    assert regionfeat.open_dataset(out).examples()["answers"].to_pylist() == [["2"], []]
+    assert prepare(source=tmp_path / "q.jsonl").exit_code == 3
+    assert regionfeat.open_dataset(out).examples()["answers"].to_pylist() == [["2"]]
+    assert "1 of the annotations' records were left out" in regionfeat.open_dataset(out).gaps[0]
     (tmp_path / "q.jsonl").write_text(json.dumps({**rows[0], "question": "what \ud83d"}))
     assert "half of a character" in prepare(source=tmp_path / "q.jsonl").stderr
 

@@ -2,12 +2,15 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
 from regionfeat.data.dataset.answers import normalise_answer
 from regionfeat.train.batch import UNKNOWN
-from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.inputs.targets import Targets
+from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
 from regionfeat.train.scoring.accuracy import answer_scores
 from regionfeat.train.scoring.wups import Wups
 
@@ -16,7 +19,7 @@ VERDICTS = list(map(json.loads, Path(__file__).with_name("vqa_verdicts.jsonl").r
 
 
 def score(prediction, references):
-    return answer_scores([prediction], pa.chunked_array([[references]]), "vqa")[0]
+    return answer_scores([prediction], pa.table({"answers": [references], "credits": [None]}), "vqa")[0]
 
 
 @pytest.mark.parametrize("matches", range(11))
@@ -56,9 +59,24 @@ def test_normaliser(answer, expected):
 
 def test_the_vocabulary_takes_any_spelling_of_its_answers():
     vocabulary = Vocabulary.of(pa.table({"words": [["b", "a"]]}), set(), ["two", "cat"])
-    assert vocabulary.encode_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).tolist() == [0, -1, 1]
-    encoded = vocabulary.encode_words(pa.chunked_array([[["a", "z", "b"], []]]), 2)
+    counts, numbers = vocabulary.number_answers(pa.chunked_array([[["2", "emu"], ["A cat"]]])).take(np.array([1, 0]))
+    assert (counts.tolist(), numbers.tolist()) == ([1, 2], [1, 0, -1])
+    encoded = padded_words(vocabulary.number_words(pa.chunked_array([[["a", "z", "b"]], [[]]])), np.arange(2), 2)
     assert encoded.tolist() == [[vocabulary.words.index("a"), UNKNOWN], [UNKNOWN, 0]]
+
+
+def test_soft_labels_are_the_targets_and_the_scores():
+    table = pa.table(
+        {
+            "answers": [["kite", "Bird", "emu"], ["kite"] * 2 + ["emu"] * 8, [], ["bird"]],
+            "credits": pa.array([[1, 0.3, 0.6], None, [], [0.9]], pa.list_(pa.float32())),
+        }
+    )
+    targets = Targets(table, Vocabulary([], ["kite", "bird"], "vqa", 2))
+    expected = np.array([[0, 0.9], [1, 0.3], [0, 0], [0.6, 0]])
+    assert targets.dense(np.array([3, 0, 2, 1]), torch.device("cpu")).numpy() == pytest.approx(expected)
+    assert targets.means.best == pytest.approx(2.5 / 4)
+    assert answer_scores(["bird", "kite", "kite", "kite"], table, "table") == pytest.approx([0.3, 0.6, 0, 0])
 
 
 def test_wups_follows_its_definition():
