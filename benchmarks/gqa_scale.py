@@ -38,7 +38,7 @@ def write_questions(folder: Path, count: int, images: int) -> Path:
                 file.write(
                     f'{", " if number > numbers[0] else "{"}"{number:08}": {unread}, '
                     f'"question": "Which kind of {chance.choice(endings)} is {chance.choice(_ANSWERS)} near?", '
-                    f'"answer": "{chance.choice(_ANSWERS)}", "imageId": "{synthetic.image_id(chance.randrange(images))}", '
+                    f'"answer": "{chance.choice(_ANSWERS)}", "imageId": "{chance.randrange(images):012}.jpg", '
                     f'"isBalanced": {"false" if number % _ONE_BALANCED_IN else "true"}}}'
                 )
             file.write("}")

@@ -9,7 +9,7 @@ from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, g
 from regionfeat.data.annotations.captions import image_name
 from regionfeat.data.annotations.glance import is_failed_download
 from regionfeat.data.annotations.records import UNITS, WHOLE, Split, same_split
-from regionfeat.data.annotations.table import Table
+from regionfeat.data.annotations.table import Table, UnknownColumnsError
 from regionfeat.data.annotations.tables.rows import TABLE_SUFFIXES
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.manifests.schemas import Task
@@ -67,7 +67,8 @@ def read_annotations(
     _refuse_failed_downloads(path for path in paths if path.is_file())
     readers = [name for name in _PUBLISHED if format in (None, name) and not columns]
     published = [(name, candidate) for name in readers for candidate in _PUBLISHED[name](files)]
-    tables = _tables(paths, files, published, columns) if format in (None, "table") else []
+    taken = {file for _, candidate in published for file in candidate.files}
+    tables = _tables(paths, files, taken, split, columns) if format in (None, "table") else []
     where = ", ".join(map(str, paths))
     if not (published or tables):
         raise RegionfeatError(
@@ -100,29 +101,23 @@ def read_annotations(
 
 
 def _tables(
-    paths: Sequence[Path], files: list[Path], published: list[tuple[str, Split]], columns: Mapping[str, str]
+    paths: Sequence[Path], files: list[Path], taken: set[Path], split: str | None, columns: Mapping[str, str]
 ) -> list[Table]:
-    """A published data set's folder often holds a stray table, and a table's folder other files."""
-    taken = {file for _, split in published for file in split.files}
-    in_folders = [] if published else [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
-    tables, refusals = [], {}
+    """`taken` are a published data set's files. A folder often holds stray tables, and other files."""
+    in_folders = [] if taken else [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    tables, others = [], {}
     for file in dict.fromkeys([*filter(Path.is_file, paths), *in_folders]):
         try:
-            if file not in taken:
+            if file not in taken and file.name.lower() != visual_genome.IMAGE_DATA:
                 tables.append(Table(file, columns))
         except RegionfeatError as error:
-            refusals[file] = error
-    if tables or published:
-        for (
-            file,
-            refusal,
-        ) in refusals.items():  # A file that is named is never passed over, unless it may serve another.
-            if file in paths and not published and file.name.lower() != visual_genome.IMAGE_DATA:
-                raise refusal
-        return tables
-    if refusals:
-        raise refusals[max(refusals, key=lambda file: (file in paths, file.stat().st_size))]
-    return []
+            may_be_meant = file.suffix.lower() != ".txt" and (split or "").lower() in file.name.lower()
+            if not taken and (file in paths or (may_be_meant and not isinstance(error, UnknownColumnsError))):
+                raise
+            others[file] = error
+    if others and not (tables or taken):
+        raise max(others.values(), key=lambda error: isinstance(error, UnknownColumnsError) and error.has_images)
+    return tables
 
 
 def _choose(published: list[tuple[str, Split]], tables: list[Table], split: str | None) -> list[tuple[str, Split]]:

@@ -65,6 +65,12 @@ def chosen_columns(given: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
     return chosen
 
 
+class UnknownColumnsError(RegionfeatError):
+    """A file's columns are not those of questions or captions."""
+
+    has_images = False
+
+
 class Table:
     """Making one reads as far as its first record, and refuses a file that has none."""
 
@@ -138,15 +144,18 @@ def _layout(chosen: Mapping[str, str], headings: tuple[str, ...]) -> dict[str, s
     return found if is_whole else {}
 
 
-def _no_columns(error: NoHeaderError, chosen: Mapping[str, str]) -> RegionfeatError:
+def _no_columns(error: NoHeaderError, chosen: Mapping[str, str]) -> UnknownColumnsError:
     plain = set(map(plain_heading, error.headings))
     if absent := [name for name in chosen.values() if plain_heading(name) not in plain]:
-        return RegionfeatError(f"{error}, and none is {absent[0]!r}; mend that --column")
-    return RegionfeatError(
-        f"{error}. A header row is needed that names the image, and the question or the caption. "
-        "If these are the names, say which is which, as in --column image=NAME --column question=NAME "
-        "--column answer=NAME, or --column caption=NAME"
-    )
+        refusal = UnknownColumnsError(f"{error}, and none is {absent[0]!r}; mend that --column")
+    else:
+        refusal = UnknownColumnsError(
+            f"{error}. A header row is needed that names the image, and the question or the caption. "
+            "If these are the names, say which is which, as in --column image=NAME --column question=NAME "
+            "--column answer=NAME, or --column caption=NAME"
+        )
+    refusal.has_images = bool(find_columns(error.headings, {"image": IMAGE_NAMES}))
+    return refusal
 
 
 def _question(row: Row, number: int) -> list[Annotation | Flaw]:

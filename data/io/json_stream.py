@@ -90,7 +90,7 @@ class _Stream:
 
     def error(self, problem: str) -> RegionfeatError:
         line = self._lines_before + self._text.count("\n", 0, self._at) + 1
-        return RegionfeatError(f"{self._path} is not valid JSON: {problem} on line {line}; was it cut short?")
+        return RegionfeatError(f"{self._path} is not valid JSON: {problem} on line {line}")
 
     def _read_more(self) -> bool:
         if more := self._file.read(max(_READ_CHARACTERS, len(self._text) - self._at)):

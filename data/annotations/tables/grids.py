@@ -55,7 +55,7 @@ def workbook_rows(path: Path, layout: Layout) -> Iterator[Row]:
                                 yield Row(f"row {below}", header.by_field(values), section=sheet.name)
     except calamine.CalamineError as error:
         raise RegionfeatError(
-            f"{path} is not a workbook that can be read ({error}); if it is a zip, unpack it"
+            f"{path} is not an Excel workbook that can be read ({error}); save it as CSV, or unpack it"
         ) from error
     if not has_header:
         raise NoHeaderError(path, _likeliest_header(seen))

@@ -36,7 +36,7 @@ def read_rows(path: Path, layout: Layout) -> Generator[Row, None, None]:
 def _is_json(path: Path) -> bool:
     with open_text(path) as file:
         start = "".join(file.read(4096).split())
-    return start.startswith(("{", "[") if path.suffix.lower() in (".json", *JSON_LINES) else ('{"', "[{"))
+    return path.suffix.lower() in (".json", *JSON_LINES) or start.startswith(('{"', "[{"))
 
 
 def _parquet_rows(path: Path, layout: Layout) -> Iterator[Row]:

@@ -285,3 +285,12 @@ def test_a_column_has_the_words_of_its_texts(version):
     texts = ["".join(chance.choices(pieces, k=chance.randrange(12))) for _ in range(5000)]
     words = words_of_texts(pa.chunked_array([texts[:9], texts[9:]]), "answering", version)
     assert words.to_pylist() == [tokenise(text, version) for text in texts]
+
+
+def test_a_folders_unreadable_table_is_not_passed_over(tmp_path):
+    (tmp_path / "train.csv").write_bytes("image,caption\na,café".encode("cp1252"))
+    (tmp_path / "test.csv").write_text("image,caption\nb,A dog")
+    (tmp_path / "classes.csv").write_text("number,name\n1,dog")
+    assert len(read_annotations([tmp_path], "test").questions) == 1
+    with pytest.raises(RegionfeatError, match=r"train\.csv is not UTF-8"):
+        read_annotations([tmp_path])
