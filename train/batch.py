@@ -54,6 +54,16 @@ class Batch:
     question_graphs: Graphs | None = None  # B of them, for a head that asks for graphs
     image_graphs: Graphs | None = None  # I of them
     label_words: Tensor | None = None  # (I, A), padded, for a head that asks for labels
+    boxes: Tensor | None = None  # (I, K, 4): x1, y1, x2, y2 in pixels. The trainer always gives these two.
+    sizes: Tensor | None = None  # (I, 2): width and height
+    region_words: Tensor | None = None  # (I, K, W), padded: each region's label, for a head that asks
+
+    @property
+    def unit_boxes(self) -> Tensor:
+        """From 0 to 1: (I, K, 4)."""
+        assert self.boxes is not None
+        assert self.sizes is not None
+        return self.boxes / self.sizes.repeat(1, 2)[:, None]
 
     def to(self, device: torch.device) -> "Batch":
         """Features travel in the store's type, and become float32 once there."""

@@ -20,8 +20,8 @@ from regionfeat.train.inputs.examples import Examples, read_examples
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import hold_out, photos_of
 from regionfeat.train.inputs.vocabulary import Vocabulary
-from regionfeat.train.models import model_class
-from regionfeat.train.settings import Settings
+from regionfeat.train.models import model_class_of
+from regionfeat.train.settings import HeadChoices, Settings
 
 
 def require_suitable(
@@ -43,6 +43,11 @@ def require_suitable(
         require_same_features(model.fingerprint, dataset.manifest.fingerprint, problem, cure)
     if settings.uses_regions:  # Features of one name may still differ.
         require_same({"feature width": feature_width}, {"feature width": dataset.store.feature_width}, problem, cure)
+    if settings.names_regions and not dataset.store.labels.objects:
+        raise RegionfeatError(
+            f"this head reads the regions' labels, and the store of {dataset.path} names none; "
+            "import it with its labels, or train with --set labels=false"
+        )
     if settings.uses_labels and preparation.scene_graphs is None:
         raise RegionfeatError(f"the images of {dataset.path} have no labels; choose another --set attributes")
     if settings.uses_labels or (
@@ -67,18 +72,18 @@ def _preparation_used(settings: Settings, preparation: Preparation) -> dict[str,
 
 
 class Run:
-    """The best checkpoint, with its settings and vocabulary."""
+    """The best checkpoint, with its settings and vocabulary. `head` is needed for a user's own."""
 
-    def __init__(self, path: str | os.PathLike[str], device: torch.device) -> None:
+    def __init__(self, path: str | os.PathLike[str], device: torch.device, head: HeadChoices = None) -> None:
         self.path, self.device = local_path(path, "a run"), device
         self.manifest = RUN.read_manifest(self.path)
         if not (self.path / BEST).exists():
             raise RegionfeatError(f"{self.path} has not finished an epoch; run the same `regionfeat train` again")
-        head = model_class(self.manifest.head)
-        self.settings = head.defaults.restored(self.manifest.settings)
+        self.head = model_class_of(self.path, self.manifest, head)
+        self.settings = self.head.build.defaults.restored(self.manifest.settings)
         self.vocabulary = Vocabulary(*read_vocabulary(self.path, self.manifest))
         self.sizes = self.manifest.sizes
-        self.model = head(self.settings, self.sizes)
+        self.model = self.head.build(self.settings, self.sizes)
         load_weights(self.path / BEST, self.model.state_dict(), checksum_required=not self.manifest.begun_in_version_1)
         self.model.to(device).eval()
 

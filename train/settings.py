@@ -4,7 +4,7 @@ import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from msgspec import Meta
 
@@ -15,6 +15,8 @@ from regionfeat.train.engine.schedules import Decay
 
 Width = Annotated[int, Meta(ge=1, le=8192)]
 WordCount = Annotated[int, Meta(ge=1, le=2000)]
+HeadChoice = str | type  # a head's name, FILE.py:CLASS, or the class itself
+HeadChoices = HeadChoice | list[HeadChoice] | tuple[HeadChoice, ...] | None  # for runs of a user's own heads
 Optimizer = Literal["adam", "adamax", "rmsprop"]
 
 _SMALL_DATA = 30_000  # examples
@@ -67,6 +69,15 @@ class Settings(CheckedSettings):
     def uses_labels(self) -> bool:
         """Whether batches are to hold the words of each image's detected objects and attributes."""
         return False
+
+    @property
+    def names_regions(self) -> bool:
+        """Whether batches are to hold the words of each region's label."""
+        return False
+
+    def fitted_to(self, has_labels: bool) -> Self:
+        """With whatever was left for the store to decide."""
+        return self
 
     def recipes(self) -> tuple[Recipe, Recipe]:
         """For large data and for small."""

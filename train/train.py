@@ -5,8 +5,9 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import torch
@@ -19,6 +20,7 @@ from regionfeat.data.io.locations import Paths, as_paths, reference_to
 from regionfeat.data.io.tables import write_table
 from regionfeat.data.manifests.fingerprint import require_resumable, require_same
 from regionfeat.data.manifests.folders import RUN, kind_name
+from regionfeat.data.manifests.migrations import SETTINGS_OF_VERSION_1
 from regionfeat.data.manifests.run_files import BEST, LAST, PHOTOS, VOCABULARY, best_epoch, read_metrics
 from regionfeat.data.manifests.schemas import (
     DatasetPaths,
@@ -26,21 +28,19 @@ from regionfeat.data.manifests.schemas import (
     Facts,
     RunManifest,
     ScheduleSummary,
-    Sizes,
 )
 from regionfeat.data.manifests.vocabulary import read_vocabulary
 from regionfeat.train.answering.objective import AnsweringObjective
 from regionfeat.train.captioning.base import CaptionSettings
 from regionfeat.train.captioning.objective import CaptioningObjective
-from regionfeat.train.engine.devices import repeatable, training_device
-from regionfeat.train.inputs.examples import BLIND_FEATURE_WIDTH
+from regionfeat.train.engine.devices import repeatable, require_devices, training_device
 from regionfeat.train.inputs.split import Split, split_examples
-from regionfeat.train.models import model_class
+from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.models import ModelClass, model_class
 from regionfeat.train.run import Run, require_suitable
-from regionfeat.train.settings import Recipe, Settings, read_config
-from regionfeat.train.task import HeadTask
-
-_LEARNED_WORD_WIDTH = 300
+from regionfeat.train.settings import HeadChoice, Recipe, Settings, read_config
+from regionfeat.train.starting import new_model, require_same_network, take_weights
+from regionfeat.train.task import HeadTask, fit, fit_in_workers
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class TrainingReport(NamedTuple):
 
 def train_head(
     datasets: Paths,
-    head: str | None,
+    head: HeadChoice | None,
     out: str | os.PathLike[str],
     *,
     val: str | os.PathLike[str] | None = None,
@@ -64,38 +64,47 @@ def train_head(
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
     device: str | None = None,
+    workers: int = 1,
     overwrite: bool = False,
 ) -> TrainingReport:
     """Train a head, or carry on with a run that was stopped.
 
     Args:
         datasets: one or more, trained on together.
-        head: the head's name, such as "topdown". With `init` it may be None.
+        head: a name such as "topdown", "FILE.py:CLASS", or the class itself. With `init` ours may be None.
         out: the run's folder.
         val: chooses the best checkpoint. By default a share of the training images does.
         answers: list files, runs or datasets that fix the answers. By default, the first dataset's commonest.
-        init: a trained captioner to continue from, by default self-critically.
+        init: a run to fine-tune, or to give more epochs. For a captioner that is by default self-critical.
         config: a TOML file of settings.
         settings: values that override the head's and the file's, such as {"epochs": 10, "blind": True}.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        workers: processes that share each batch, each on its own GPU.
         overwrite: start afresh in a folder that holds a run, which is kept until the first epoch is done.
     """
     place, out = training_device(device), local_output_path(out, "a run")
-    origin = None if init is None else Run(init, place)
-    head, defaults = _head_and_defaults(head, origin, out)
+    require_devices(place, workers)
+    origin = None if init is None else Run(init, place, head)
+    resumed = RUN.read_manifest(out) if kind_name(out) == RUN.name and not overwrite else None
+    is_of_version_1 = resumed is not None and resumed.begun_in_version_1
+    kind, defaults = _head_and_defaults(head, origin, out)
+    if is_of_version_1:
+        defaults = defaults.overridden(SETTINGS_OF_VERSION_1.get(kind.name, {}))
     chosen = defaults.overridden(read_config(Path(config)) if config else {}).overridden(settings or {})
     sources = [Dataset(path) for path in as_paths(datasets)]
     validation_sets = [] if val is None else [Dataset(val)]
+    chosen = chosen.fitted_to(all(dataset.store.labels.objects for dataset in (*sources, *validation_sets)))
     if origin:
+        require_same_network(origin, chosen)
         validation_sets = _unseen_validation_sets(origin, sources, validation_sets, chosen)
     _require_alike(sources, validation_sets, chosen, origin)
     # A run of version 1 chose among its epochs on all the validation data, and its later epochs must compare.
-    only_unseen = overwrite or kind_name(out) != RUN.name or not RUN.read_manifest(out).begun_in_version_1
+    only_unseen = not is_of_version_1
     tokeniser = origin.vocabulary.tokeniser if origin else sources[0].tokeniser
     split = split_examples(
         sources, validation_sets, chosen, tokeniser, (origin and origin.photos) or set(), only_unseen
     )
-    data = _read_data(split, as_paths(answers), chosen, origin)
+    data = _read_data(split, as_paths(answers), chosen, origin, is_of_version_1)
     vocabulary, recipe = data.vocabulary, chosen.recipe_for(len(data.training))
     gaps = origin.gaps() if origin else []
     gaps += [
@@ -108,12 +117,13 @@ def train_head(
 
     with RUN.claim(out) as existing, repeatable(place):
         torch.manual_seed(chosen.seed)
-        model, sizes = _continued(origin, chosen) if origin else _new_model(head, chosen, data, sources)
+        model, sizes = new_model(kind.build, chosen, vocabulary, data.images, sources, origin)
         first, store = sources[0], sources[0].store.manifest
         manifest = RunManifest(
             complete=False,
             partial=tuple(dict.fromkeys(gaps)),
-            head=head,
+            head=kind.name,
+            head_file=kind.file,
             settings=asdict(chosen),
             sizes=sizes,
             schedule=ScheduleSummary(*recipe, math.ceil(len(data.training) / recipe.batch_size)),
@@ -130,13 +140,8 @@ def train_head(
             validated_on_training_photos=split.validates_on_training_photos,
         )
 
-        def start() -> None:
-            RUN.clear(out)
-            RUN.write_manifest(out, manifest)
-            write_json(out / VOCABULARY, vocabulary._asdict())
-            if origin is None or origin.photos is not None:
-                write_table(out / PHOTOS, pa.table({"name": pa.array(sorted(split.photos), pa.string())}))
-
+        photos = split.photos if origin is None or origin.photos is not None else None
+        start = partial(_start, out, manifest, vocabulary, photos)
         has_checkpoint = any((out / name).exists() for name in (BEST, LAST))
         if existing and has_checkpoint and not overwrite:
             _require_resumable(out, existing, manifest)
@@ -145,33 +150,49 @@ def train_head(
         elif not has_checkpoint:
             start()
         model.to(place)
-        if not origin and (overwrite or not (out / LAST).exists()):
-            data.begin(model, place)
-        trainer = HeadTask(
-            out, model, data, chosen, recipe, place, start if has_checkpoint and overwrite else None
-        ).trainer()
-        if not overwrite:
-            trainer.resume(out)
-        _log.info("Training %s on %s, in batches of %d. %s", head, place, recipe.batch_size, data.summary())
-        epochs = trainer.fit()
+        resumes = not overwrite and (out / LAST).exists()
+        if not resumes:
+            data.start_from_prior(model, place)
+            if origin:
+                take_weights(model, vocabulary, origin)
+            else:
+                data.fit_first(model, place)
+        where = f"{place} with {workers} workers" if workers > 1 else place
+        _log.info("Training %s on %s, in batches of %d. %s", kind.name, where, recipe.batch_size, data.summary())
+        task = HeadTask(
+            out, model, data, chosen, recipe, place, start if has_checkpoint and overwrite else None, workers=workers
+        )
+        if workers > 1:
+            fit_in_workers(task, resumes, head or kind.build, sizes)
+        else:
+            fit(task, resumes)
         RUN.update_manifest(out, replace(manifest, complete=True))
+        epochs = read_metrics(out)
     best = best_epoch(epochs)
     return TrainingReport(
         len(epochs), epochs.index(best) + 1, best.val_accuracy, best.val_cider, split.validates_on_training_photos
     )
 
 
-def _head_and_defaults(head: str | None, origin: Run | None, out: Path) -> tuple[str, Settings]:
+def _start(out: Path, manifest: RunManifest, vocabulary: Vocabulary, photos: set[str] | None) -> None:
+    RUN.clear(out)
+    RUN.write_manifest(out, manifest)
+    write_json(out / VOCABULARY, vocabulary._asdict())
+    if photos is not None:
+        write_table(out / PHOTOS, pa.table({"name": pa.array(sorted(photos), pa.string())}))
+
+
+def _head_and_defaults(head: HeadChoice | None, origin: Run | None, out: Path) -> tuple[ModelClass, Settings]:
     if origin is None:
         if head is None:
-            raise SettingError("name a head with --head, or a captioner to continue from with --init")
-        return head, model_class(head).defaults
-    own = origin.manifest.head
-    if origin.settings.task != "captioning" or head not in (None, own):
-        raise SettingError(f"--init continues a captioner with its own head, and {origin.path} is a run of {own}")
+            raise SettingError("name a head with --head, or a run to continue from with --init")
+        return (kind := model_class(head)), kind.build.defaults
+    if head is not None and model_class(head).name != origin.head.name:
+        raise SettingError(f"--init continues a run with its own head, and {origin.path} is of {origin.head.name}")
     if origin.path.resolve() == out.resolve():
         raise SettingError("--out must be another folder than --init, which is left as it is")
-    return own, origin.settings.overridden({**dict.fromkeys(Recipe._fields), "self_critical": True})
+    self_critical = {"self_critical": True} if origin.settings.task == "captioning" else {}
+    return origin.head, origin.settings.overridden({**dict.fromkeys(Recipe._fields), **self_critical})
 
 
 def _unseen_validation_sets(
@@ -190,28 +211,17 @@ def _unseen_validation_sets(
 
 
 def _read_data(
-    split: Split, answers: list[Path], settings: Settings, origin: Run | None
+    split: Split, answers: list[Path], settings: Settings, origin: Run | None, is_of_version_1: bool
 ) -> AnsweringObjective | CaptioningObjective:
+    known = origin.vocabulary if origin else None
     if not isinstance(settings, CaptionSettings):
-        return AnsweringObjective.read(split, answers, settings)
+        return AnsweringObjective.read(split, answers, settings, known)
     if answers:
         raise SettingError("a captioner has no answers; leave out --answers")
     if settings.self_critical and origin is None:
         raise SettingError("self-critical training needs a trained captioner to start from; name one with --init")
-    return CaptioningObjective.read(split, settings, origin.vocabulary if origin else None)
-
-
-def _continued(origin: Run, settings: Settings) -> tuple[Any, Sizes]:
-    # Other regions would put images in other folds, whose attributes were learnt from their own captions.
-    fixed = ["blind", "fewest_uses", *(["attributes", "regions"] if hasattr(settings, "attributes") else [])]
-    if changed := [name for name in fixed if getattr(settings, name) != getattr(origin.settings, name)]:
-        raise SettingError(f"{changed[0]} cannot differ from that of {origin.path}")
-    model = type(origin.model)(settings, origin.sizes)
-    try:
-        model.load_state_dict(origin.model.state_dict())
-    except RuntimeError as error:
-        raise SettingError(f"these settings give another network than that of {origin.path}; keep its own") from error
-    return model, origin.sizes
+    # A reward cannot teach a word that is never sampled.
+    return CaptioningObjective.read(split, settings, known, not (settings.self_critical or is_of_version_1))
 
 
 def _require_alike(
@@ -229,22 +239,6 @@ def _require_alike(
         require_same(expected, found, f"{dataset.path} does not go with {first.path}", "Prepare them alike")
 
 
-def _new_model(
-    head: str, settings: Settings, data: AnsweringObjective | CaptioningObjective, sources: Sequence[Dataset]
-) -> tuple[Any, Sizes]:
-    vocabulary = data.vocabulary
-    known = [found for dataset in sources if (found := dataset.word_vectors())]
-    word_width = known[0].vectors.shape[1] if known else _LEARNED_WORD_WIDTH
-    feature_width = sources[0].store.feature_width if settings.uses_regions else BLIND_FEATURE_WIDTH
-    sizes = Sizes(len(vocabulary.words), word_width, feature_width, len(vocabulary.answers), data.images)
-    model = model_class(head)(settings, sizes)
-    numbers = {word: number for number, word in enumerate(vocabulary.words)}
-    for words, vectors in known:
-        rows = [row for row, word in enumerate(words) if word in numbers]
-        model.embedding.weight.data[[numbers[words[row]] for row in rows]] = torch.from_numpy(vectors[rows])
-    return model, sizes
-
-
 def _seen_from(run: Path, datasets: Sequence[Dataset]) -> tuple[str, ...]:
     return tuple(reference_to(dataset.path, run) for dataset in datasets)
 
@@ -254,6 +248,10 @@ def _require_resumable(out: Path, existing: RunManifest, wanted: RunManifest) ->
         data = {"answers": run.answers, "training_data": run.training_data, "validation_data": run.validation_data}
         return {**run.settings, "head": run.head, "init": run.init, **data}
 
+    if existing.complete and wanted.schedule.epochs > existing.schedule.epochs:
+        raise RegionfeatError(
+            f"{out} is finished. For more epochs, pass --init {out} and another --out, or --overwrite"
+        )
     require_resumable(out, identity(existing), identity(wanted))
     if not (out / LAST).exists() and len(read_metrics(out)) > 1:
         raise RegionfeatError(f"{out} cannot be resumed without its {LAST}; use another --out, or --overwrite")

@@ -14,6 +14,9 @@ from regionfeat.data.manifests.schemas import RunManifest
 Json = dict[str, Any]
 Tensor = TypeVar("Tensor")
 
+# By head, the values of later settings that give the network of version 1.
+SETTINGS_OF_VERSION_1: dict[str, Json] = {"topdown": {"answer_vectors": False, "labels": False, "boxes": False}}
+
 
 def upgrade_manifest(kind: str, fields: Json, folder: Path) -> Json:
     if fields["version"] > 1:
@@ -25,7 +28,8 @@ def upgrade_manifest(kind: str, fields: Json, folder: Path) -> Json:
         added = {"complete": False, "vocabulary": None, "begun_in_version_1": True}
         with suppress(DamagedError):  # Training again mends the metrics.
             added["complete"] = has_finished(read_metrics(folder))
-        return _with_first_tokeniser(fields) | added
+        settings = SETTINGS_OF_VERSION_1.get(fields["head"], {}) | fields["settings"]
+        return _with_first_tokeniser(fields) | added | {"settings": settings}
     if kind == "relation-run":
         return fields | {"complete": fields["id"] is not None}
     if kind == "detector":

@@ -131,6 +131,7 @@ class RunManifest(Manifest, frozen=True, kw_only=True):
     answers: str  # a digest of them
     vocabulary: str | None  # a digest of its file
     init: str | None  # a digest of the weights that it started from
+    head_file: str | None = None  # the name of the file that a user's own head was in, for messages alone
     validated_on_training_photos: bool = False
     begun_in_version_1: bool = False  # Then it has no checksums or list of photos, and validates on every photo.
 

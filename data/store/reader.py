@@ -85,9 +85,12 @@ class Store(Mapping[str, Regions]):
 
     def features(self, image_id: str, most: int | None = None) -> NDArray[np.floating[Any]]:
         """An image's features alone, (N, D), which is quicker than its whole record. See `Regions.best_rows`."""
-        record = self._shards.read(*self._regions.at(self._rows[image_id]))
-        regions = decode_regions(record, image_id, self.labels, None)
+        regions = self.regions_alone(image_id)
         return regions.features[regions.best_rows(most)]
+
+    def regions_alone(self, image_id: str) -> Regions:
+        """An image's record without its scene graph, which is then not read."""
+        return decode_regions(self._shards.read(*self._regions.at(self._rows[image_id])), image_id, self.labels, None)
 
     def scene_graph(self, image_id: str) -> SceneGraph | None:
         """An image's scene graph, without reading its features."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from regionfeat.data.dataset.reader import EXAMPLES, IMAGES
 from regionfeat.data.dataset.word_columns import words_of_texts
+from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.io.files import digest
 from regionfeat.data.manifests.schemas import TableCounts
 from regionfeat.data.store.records import decode_scene_graph
@@ -49,7 +50,10 @@ class Parts:
     def words(self) -> set[str]:
         texts = (piece["text"] for piece in self._joined.pieces(["image", "text"]))
         columns = (words_of_texts(column, self._joined.source.task, self._tokeniser) for column in texts)
-        return {word for column in columns for word in column.flatten().unique().to_pylist()}
+        asked = {word for column in columns for word in column.flatten().unique().to_pylist()}
+        answers = (piece["main_answer"].drop_null().unique() for piece in self._joined.pieces(["image", "main_answer"]))
+        distinct = {answer for column in answers for answer in column.to_pylist()}
+        return asked | {word for answer in distinct for word in tokenise(answer, self._tokeniser)}
 
     def digest(self) -> str:
         """Of the rows themselves, by which runs and earlier releases know a dataset. Millions go by their checksum."""

@@ -13,6 +13,7 @@ from regionfeat.commands.options import (
     BeamCommand,
     device_option,
     given_settings,
+    head_option,
     json_option,
     options_of,
     overwrite_option,
@@ -74,7 +75,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @click.argument("datasets", nargs=-1, required=True, type=PATH, metavar="DATASET...")
 @click.option(
     "--head",
-    metavar="NAME",
+    metavar="NAME|FILE.py:CLASS",
     help="For questions: topdown, topdown-relu, coattention, coattention-alternating or han. "
     "For captions: topdown-caption, show-attend-tell or semantic-attention.",
 )
@@ -88,10 +89,11 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
     metavar="FILE|RUN|DATASET",
     help="Fix the answers.  [default: the commonest]",
 )
-@click.option("--init", type=LOCAL_PATH, metavar="RUN", help="Continue this captioner, self-critically.")
+@click.option("--init", type=LOCAL_PATH, metavar="RUN", help="Fine-tune this run; a captioner, self-critically.")
 @click.option("--config", type=LOCAL_PATH, metavar="FILE", help="A TOML file of settings.")
 @click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
 @device_option
+@click.option("--workers", default=1, metavar="N", help="Processes that share each batch, each on its own GPU.")
 @overwrite_option
 def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
     """Train a head on one or more datasets."""
@@ -106,6 +108,7 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=LOCAL_PATH, metavar="RUN...")
 @click.argument("dataset", type=PATH)
+@head_option
 @click.option("--predictions", type=LOCAL_PATH, metavar="FILE", help="Write the results as the test server takes them.")
 @click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
 @click.option("--beam", type=int, metavar="N", help="A captioner's beam width.  [default: the run's]")

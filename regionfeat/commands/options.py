@@ -88,3 +88,8 @@ class BeamCommand(click.Command):
         rest = super().parse_args(ctx, args[:dashes])
         ctx.params["beam_options"] = args[dashes + 1 :]
         return rest
+
+
+head_option = click.option(
+    "--head", multiple=True, metavar="FILE.py:CLASS", help="The code of a run of your own head, which is then run."
+)

@@ -22,7 +22,11 @@ class Attention(NamedTuple):
 
     def by_row(self, record: Regions | None) -> dict[int, float]:
         """The weights on `record`'s rows, heaviest first. A run with `--regions N` was given only the best."""
-        rows = [] if record is None else np.arange(len(record))[record.best_rows(len(self.regions))].tolist()
+        rows = (
+            []
+            if record is None or not self.regions
+            else np.arange(len(record))[record.best_rows(len(self.regions))].tolist()
+        )
         return dict(sorted(zip(rows, self.regions, strict=True), key=lambda pair: -pair[1]))
 
 

@@ -37,11 +37,11 @@ def explain(run: Run, examples: Examples, format: str) -> list[Explanation]:
 def _attention(maps: dict[str, Tensor], batch: Batch, place: int, settings: Settings) -> Attention:
     """`maps` are those of the batch's question at `place`."""
     image, nothing = batch.image_of[place], torch.zeros(0)
-    regions = maps["regions"][batch.region_mask[image]] if settings.uses_regions else nothing
+    regions = maps["regions"][batch.region_mask[image]] if settings.uses_regions and "regions" in maps else nothing
     words = asked = seen = nothing
     if levels := [weights for name, weights in maps.items() if name.endswith("level: words")]:
         words = torch.stack(levels).mean(dim=0)  # since the last level alone is often close to even
-    if batch.question_graphs and batch.image_graphs:
+    if batch.question_graphs and batch.image_graphs and "hyperedge pairs" in maps:
         # Pairs are (glimpses, the question's hyperedges, the image's items). Glimpses and branches count alike.
         branches = [pairs.mean(dim=0) for name, pairs in maps.items() if name.endswith("pairs")]
         asked = torch.stack([pairs.sum(dim=1) for pairs in branches]).mean(dim=0)

@@ -19,7 +19,7 @@ from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
 from regionfeat.train.inputs.examples import Examples
-from regionfeat.train.inputs.graphs import node_words
+from regionfeat.train.inputs.graphs import label_words, node_words
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import Split
 from regionfeat.train.inputs.vocabulary import Vocabulary
@@ -41,7 +41,10 @@ class AnsweringObjective:
     answers_saw_validation: bool
 
     @classmethod
-    def read(cls, split: Split, answers: Sequence[Path], settings: Settings) -> "AnsweringObjective":
+    def read(
+        cls, split: Split, answers: Sequence[Path], settings: Settings, known: Vocabulary | None = None
+    ) -> "AnsweringObjective":
+        """`known` is the vocabulary of a run that is fine-tuned, whose words are kept."""
         sources, validation_sets, table, held_out = (
             split.sources,
             split.validation_sets,
@@ -54,7 +57,12 @@ class AnsweringObjective:
         else:
             answer_list = commonest_answers(leading_datasets(sources), most, match)
         more_words = node_words(sources) if settings.uses_graphs else set()
-        vocabulary = Vocabulary.of(table, more_words, answer_list, match, sources[0].tokeniser)
+        tokeniser = known.tokeniser if known else sources[0].tokeniser
+        if settings.names_regions:
+            more_words |= label_words(sources, tokeniser)
+        vocabulary = Vocabulary.of(table, more_words, answer_list, match, tokeniser)
+        if known:
+            vocabulary = vocabulary._replace(words=known.with_words(vocabulary.words).words)
         training = Examples(sources, table, vocabulary, settings)
         if not training.credits.means.best:
             raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
@@ -78,9 +86,11 @@ class AnsweringObjective:
             return f"{text}, and {len(self.validation):,} more are held out"
         return f"{text} and {_coverage(self.validation)} validation questions"
 
-    def begin(self, model: Head, device: torch.device) -> None:
-        """Ready a new model."""
+    def start_from_prior(self, model: Head, device: torch.device) -> None:
         model.start_from_prior(self.training.credits.means.by_answer.to(device))
+
+    def fit_first(self, model: Head, device: torch.device) -> None:
+        """An answering head has no part that is trained before the rest."""
 
     def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
         return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))

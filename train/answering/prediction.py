@@ -9,6 +9,7 @@ import torch
 
 from regionfeat.data.dataset.answers import NORMALISERS, finest, spelt_for
 from regionfeat.data.io.progress import progress_bar
+from regionfeat.train.engine.workers import gathered, own_share
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.examples import Examples
 from regionfeat.train.inputs.vocabulary import Vocabulary
@@ -35,9 +36,9 @@ def predict(members: Sequence[EnsembleMember], device: torch.device, format: str
     spellings = {normalise(answer): answer for answer in sorted(itertools.chain(*answer_lists))}
     numbers = {key: number for number, key in enumerate(spellings)}
     columns = [torch.tensor([numbers[normalise(answer)] for answer in own], device=device) for own in answer_lists]
-    batches = members[0].examples.in_order(_BATCH_SIZE)
-    best = np.empty(len(members[0].examples), np.int64)
-    with progress_bar("questions", len(best)) as bar:
+    batches = own_share(members[0].examples.in_order(_BATCH_SIZE))
+    best = np.zeros(len(members[0].examples), np.int64)
+    with progress_bar("questions", sum(map(len, batches))) as bar:
         loaded = zip(*(member.examples.load(batches, device) for member in members), strict=True)
         for rows, inputs in zip(batches, loaded, strict=True):
             # Float64, or confident sigmoids would tie at 1.
@@ -47,4 +48,4 @@ def predict(members: Sequence[EnsembleMember], device: torch.device, format: str
             best[rows] = votes.argmax(dim=1).cpu().numpy()
             bar.update(len(rows))
     answers = [spelt_for(format, answer) for answer in spellings.values()]
-    return [answers[number] for number in best]
+    return [answers[number] for number in np.sum(gathered(best), axis=0)]

@@ -87,7 +87,7 @@ def without_special_words(logits: Tensor) -> Tensor:
 class Captioner(nn.Module, ABC, Generic[Context]):
     """Built as `Captioner(settings, sizes)`. END also stands before the first word."""
 
-    defaults: ClassVar[CaptionSettings]
+    defaults: ClassVar[CaptionSettings] = CaptionSettings()
     attends_to: ClassVar[str] = "regions"  # the note that shows where it looked
 
     def __init__(self, settings: CaptionSettings, sizes: Sizes) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from msgspec.structs import replace
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -18,7 +18,7 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.train.answering.objective import report_cut
-from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
+from regionfeat.train.batch import END, PADDING, Batch
 from regionfeat.train.captioning.attributes import WordBatches
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, without_special_words
 from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
@@ -52,14 +52,19 @@ class CaptioningObjective:
     references: list[list[list[str]]]  # of the validation images
 
     @classmethod
-    def read(cls, split: Split, settings: CaptionSettings, given: Vocabulary | None) -> "CaptioningObjective":
+    def read(
+        cls, split: Split, settings: CaptionSettings, known: Vocabulary | None = None, adds_words: bool = False
+    ) -> "CaptioningObjective":
+        """`known` is the vocabulary of a run that is continued."""
         sources, validation_sets, captions, held_out = (
             split.sources,
             split.validation_sets,
             split.training,
             split.validation,
         )
-        vocabulary = given or Vocabulary.of_captions(captions, settings.fewest_uses, sources[0].tokeniser)
+        vocabulary = Vocabulary.of_captions(captions, settings.fewest_uses, sources[0].tokeniser)
+        if known:
+            vocabulary = known.with_words(vocabulary.words) if adds_words else known
         if len(vocabulary.words) <= END + 1:
             raise RegionfeatError(f"no word is used {settings.fewest_uses} times in the captions; --set fewest_uses=1")
         report_cut(captions, settings.most_words, "captions")
@@ -83,13 +88,13 @@ class CaptioningObjective:
         words = len(self.vocabulary.words) - END - 1
         return f"It learns {words:,} words {how}from {len(self.captions):,} captions{validated}"
 
-    def begin(self, model: Captioner[Any], device: torch.device) -> None:
-        """Ready a new model."""
-        counts = np.bincount(self._numbers(self.captions["words"]), minlength=len(self.vocabulary.words))
-        counts[END] = len(self.captions)
-        model.start_from_prior(torch.from_numpy(counts).to(device))
+    def start_from_prior(self, model: Captioner[Any], device: torch.device) -> None:
+        model.start_from_prior(torch.from_numpy(self._word_counts()).to(device))
+
+    def fit_first(self, model: Captioner[Any], device: torch.device) -> None:
+        """Semantic attention's attribute predictor is trained before the rest."""
         if isinstance(model, SemanticAttention):
-            ranked = np.argsort(-counts, kind="stable").tolist()
+            ranked = np.argsort(-self._word_counts(), kind="stable").tolist()
             barred = _FUNCTION_WORDS.split()
             candidates = [word for word in ranked if word > END and self.vocabulary.words[word] not in barred]
             model.predictor.fit(torch.tensor(candidates), partial(self._word_batches, device=device))
@@ -119,8 +124,11 @@ class CaptioningObjective:
         scores = CiderD(self.references).scores([caption.words for caption in captions], range(len(captions)))
         return replace(metrics, val_cider=round(100 * float(scores.mean()), 2))
 
-    def _numbers(self, sentences: pa.ChunkedArray) -> Any:
-        return pc.index_in(pc.list_flatten(sentences), pa.array(self.vocabulary.words)).fill_null(UNKNOWN).to_numpy()
+    def _word_counts(self) -> NDArray[np.int64]:
+        _, numbers = self.vocabulary.number_words(self.captions["words"]).take(np.arange(len(self.captions)))
+        counts = np.bincount(numbers, minlength=len(self.vocabulary.words))
+        counts[END] = len(self.captions)
+        return counts
 
     def _word_batches(self, passes: int, device: torch.device) -> WordBatches:
         rows, references = by_image(self.captions)

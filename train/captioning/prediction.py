@@ -12,6 +12,7 @@ from regionfeat.train.batch import END, UNKNOWN
 from regionfeat.train.captioning.base import Captioner, Captions
 from regionfeat.train.captioning.caption import Caption
 from regionfeat.train.captioning.search import Decoder, beam_search
+from regionfeat.train.engine.workers import gathered, own_share
 from regionfeat.train.inputs.examples import Examples
 
 _ROWS_AT_ONCE = 512  # images times beams
@@ -51,9 +52,9 @@ def generate_captions(
         own = torch.tensor([numbers.get(word, UNKNOWN) for word in words], device=device)
         tables.append(own if len(captioners) > 1 else None)
     models = [captioner.model.eval() for captioner in captioners]
-    batches = captioners[0].images.in_order(max(1, _ROWS_AT_ONCE // beam))
+    batches = own_share(captioners[0].images.in_order(max(1, _ROWS_AT_ONCE // beam)))
     found: dict[int, Caption] = {}
-    with progress_bar("images", len(captioners[0].images)) as bar:
+    with progress_bar("images", sum(map(len, batches))) as bar:
         for loaded in zip(*(captioner.images.load(batches, device) for captioner in captioners), strict=True):
             decoders = list(map(Decoder, models, (batch for _, batch in loaded), tables))
             decoded = beam_search(decoders, beam, most_words)
@@ -62,6 +63,7 @@ def generate_captions(
                 captions = _with_attention(decoders[0], decoded, captions, words)
             found |= zip(loaded[0][0].tolist(), (captions[i] for i in decoders[0].batch.image_of.tolist()), strict=True)
             bar.update(len(captions))
+    found = {row: caption for share in gathered(found) for row, caption in share.items()}
     return [found[row] for row in range(len(found))]
 
 

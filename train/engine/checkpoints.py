@@ -77,5 +77,7 @@ def _read(path: Path, checksum_required: bool) -> tuple[dict[str, Tensor], dict[
 def _fill(weights: Mapping[str, Tensor], tensors: Mapping[str, Tensor], path: Path) -> None:
     for name, weight in weights.items():
         if name not in tensors or tensors[name].shape != weight.shape:
-            raise DamagedError(path, f"does not fit its network, at {name}", TRAIN_AGAIN)
+            raise DamagedError(
+                path, f"does not fit its network, at {name}", f"if its head's code has not changed, {TRAIN_AGAIN}"
+            )
         weight.detach().copy_(tensors[name])

@@ -6,11 +6,21 @@ from contextlib import contextmanager
 
 import torch
 
+from regionfeat.data.errors import SettingError
 from regionfeat.extract.hardware import choose_device, usable_gpus
+
+_MOST_WORKERS = 256
 
 
 def training_device(requested: str | None) -> torch.device:
     return torch.device(choose_device(requested, usable_gpus()))
+
+
+def require_devices(device: torch.device, workers: int) -> None:
+    if not 1 <= workers <= _MOST_WORKERS:
+        raise SettingError(f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
+    if device.type == "cuda" and workers > (usable_gpus() if device.index is None else 1):
+        raise SettingError(f"{workers} workers need a GPU each, and {device} gives fewer; lower --workers")
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -50,6 +50,9 @@ class Task(ABC, Generic[Batch]):
     def losses(self, batch: Batch, step: int) -> Iterator[Loss]:
         """One for each piece of the batch. Its gradient is accumulated before the next is asked for."""
 
+    def combine(self, logged: list[Tensor]) -> None:
+        """Add other workers' gradients and losses to these, if `losses` has not."""
+
     def total_weight(self, steps: int) -> float:
         """That of the losses since the last line of metrics."""
         return steps
@@ -110,6 +113,7 @@ class Trainer(Generic[Batch]):
             for name, term in terms.items():
                 logged[name] = logged.get(name, 0) + term.detach().double() * weight
         watched = list(logged.values())
+        task.combine(watched)
         if task.clip is not None:
             watched.append(nn.utils.clip_grad_norm_(task.model.parameters(), task.clip, foreach=True).double())
         values = torch.stack(watched).tolist()  # the step's one wait for the device

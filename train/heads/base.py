@@ -1,6 +1,7 @@
 """What the training loop asks of a head."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from regionfeat.train.settings import Settings
 
 class Output(NamedTuple):
     logits: Tensor  # (B, answers)
-    attention: dict[str, Tensor]  # by what is attended to; each has a row per question
+    attention: Mapping[str, Tensor] = {}  # by what is attended to; each has a row per question
 
 
 def word_embedding(sizes: Sizes) -> nn.Embedding:
@@ -26,9 +27,9 @@ def word_embedding(sizes: Sizes) -> nn.Embedding:
 
 
 class Head(nn.Module, ABC):
-    """Built as `Head(settings, sizes)`. A subclass makes `classifier`, the layer that gives the logits."""
+    """Built as `Head(settings, sizes)`. If a subclass gives its logits by a `classifier`, that starts well."""
 
-    defaults: ClassVar[Settings]
+    defaults: ClassVar[Settings] = Settings()
     classifier: nn.Linear
 
     def __init__(self, settings: Settings, sizes: Sizes) -> None:
@@ -48,8 +49,12 @@ class Head(nn.Module, ABC):
 
     def start_from_prior(self, mean_targets: Tensor) -> None:
         """Begin at each answer's base rate. From zero, the first hundreds of steps would go to learning "no" to all."""
-        with torch.no_grad():
-            self.classifier.bias.copy_(torch.logit(mean_targets, eps=1e-6))
+        bias = getattr(getattr(self, "classifier", None), "bias", None)
+        if bias is not None and bias.shape == mean_targets.shape:
+            bias.detach().copy_(torch.logit(mean_targets, eps=1e-6))
+
+    def start_from_answers(self, vectors: Tensor) -> None:
+        """Given each answer's word vector, (answers, word_width). It is zero for one that has none."""
 
 
 class SoftmaxHead(Head):

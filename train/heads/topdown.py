@@ -7,16 +7,28 @@ With f(x) = tanh(W x) * sigmoid(W' x), regions v_i and the GRU's last state q:
     p     = sigmoid(W_o f_o(f_q(q) * f_v(v)))
 """
 
+import dataclasses
+import os
 from dataclasses import dataclass
+from typing import Self
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output
-from regionfeat.train.heads.layers import gated_tanh, linear, masked_softmax, unit_scale
+from regionfeat.train.heads.layers import (
+    BOX_WIDTH,
+    box_vectors,
+    gated_tanh,
+    label_vectors,
+    linear,
+    masked_softmax,
+    unit_scale,
+)
 from regionfeat.train.heads.recurrent import last_state
 from regionfeat.train.settings import Settings, Width
 
@@ -25,6 +37,16 @@ from regionfeat.train.settings import Settings, Width
 class TopDownSettings(Settings):
     width: Width = 512
     dropout: Share = 0.3
+    answer_vectors: bool = True
+    labels: bool | None = None  # by default, if the store has them
+    boxes: bool = True
+
+    @property
+    def names_regions(self) -> bool:
+        return bool(self.labels) and not self.blind
+
+    def fitted_to(self, has_labels: bool) -> Self:
+        return self if self.labels is not None else dataclasses.replace(self, labels=has_labels)
 
 
 class TopDown(Head):
@@ -32,18 +54,35 @@ class TopDown(Head):
 
     def __init__(self, settings: TopDownSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
-        width = settings.width
+        width, self.uses_boxes = settings.width, settings.boxes and not settings.blind
+        features = sizes.features + sizes.word_width * settings.names_regions + BOX_WIDTH * self.uses_boxes
+        last_width = sizes.word_width if settings.answer_vectors else width
+        self.uses_answer_vectors = settings.answer_vectors
         self.gru = nn.GRU(sizes.word_width, width, batch_first=True)
-        self.attend = _gated_layer(sizes.features + width, width)
+        self.attend = _gated_layer(features + width, width)
         self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
         self.question = _gated_layer(width, width)
-        self.image = _gated_layer(sizes.features, width)
-        self.joint = _gated_layer(width, width)
+        self.image = _gated_layer(features, width)
+        self.joint = _gated_layer(width, last_width)
         self.dropout = nn.Dropout(settings.dropout)
-        self.classifier = nn.Linear(width, sizes.answers)
+        self.classifier = nn.Linear(last_width, sizes.answers)
+
+    def start_from_answers(self, vectors: Tensor) -> None:
+        if self.uses_answer_vectors:
+            known = vectors.any(dim=1)
+            centred = vectors[known] - vectors[known].mean(dim=0) * float(os.environ.get("CENTRE", 1))
+            self.classifier.weight.detach()[known] = unit_scale(centred) * float(os.environ.get("ASCALE", 0.3))
+
+    def region_vectors(self, batch: Batch) -> Tensor:
+        parts = [unit_scale(batch.regions)]
+        if self.settings.names_regions:
+            parts.append(label_vectors(batch, self.embedding) * float(os.environ.get("LSCALE", 1)))
+        if self.uses_boxes:
+            parts.append(box_vectors(batch) * float(os.environ.get("BSCALE", 1)))
+        return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
 
     def forward(self, batch: Batch) -> Output:
-        regions = unit_scale(batch.regions)  # (I, K, D)
+        regions = self.region_vectors(batch)  # (I, K, D)
         question = last_state(self.gru, self.embedding, batch)  # (B, H)
 
         # W [v; q] = W_v v + W_q q, so each image and each question is projected once, not once per pair.

@@ -17,6 +17,7 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.prefetch import look_ahead
+from regionfeat.data.regions import Regions
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.inputs.collate import pad
 from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
@@ -31,7 +32,8 @@ BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every
 _READING_THREADS = {"cpu": 1, "cuda": 4}
 # More of one image's questions in a batch would save little more time, and would make the gradient noisier.
 _MOST_TOGETHER = 8
-_BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
+_BLANK = Regions("", 1, 1, np.ones((1, BLIND_FEATURE_WIDTH), np.float32), np.array([[0, 0, 1, 1]], np.float32))
+_WORDS_PER_LABEL = 3
 
 
 def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: int | None = None) -> pa.Table:
@@ -86,6 +88,7 @@ class Examples:
         self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
         self._words = vocabulary.number_words(table["words"])
         self._table, self._vocabulary = table, vocabulary
+        self._words_of_labels: dict[int, tuple[object, NDArray[np.int64]]] = {}
         self._image_of = table["image_row"].to_numpy()
         self._images = [
             (dataset.store, image_id)
@@ -128,11 +131,25 @@ class Examples:
         images, image_of = np.unique(self._image_of[rows].astype(np.int64), return_inverse=True)
         if self._settings.uses_regions:
             self._fetch(images.tolist())
-        regions, region_mask = pad([self._features(image) for image in images.tolist()])
+        records = list(map(self._regions, images.tolist()))
+        kept = [record.best_rows(self._settings.regions) for record in records]
+        regions, region_mask = pad([record.features[some] for record, some in zip(records, kept, strict=True)])
         words = torch.from_numpy(padded_words(self._words, rows, self._settings.most_words))
         lengths = (words != PADDING).sum(dim=1)
         words = words[:, : int(lengths.max())]
-        batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))
+        batch = Batch(
+            regions,
+            region_mask,
+            words,
+            words != PADDING,
+            lengths,
+            torch.from_numpy(image_of),
+            boxes=pad([record.boxes[some] for record, some in zip(records, kept, strict=True)])[0],
+            sizes=torch.tensor([(record.width, record.height) for record in records], dtype=torch.float32),
+        )
+        if self._settings.names_regions:
+            names = [self._region_words(record)[some] for record, some in zip(records, kept, strict=True)]
+            batch = dataclasses.replace(batch, region_words=pad(names)[0])
         if self._settings.uses_labels:
             labels = [torch.tensor(self._label_words(image)) for image in images.tolist()]
             return dataclasses.replace(batch, label_words=pad_sequence(labels, batch_first=True))
@@ -157,11 +174,20 @@ class Examples:
         words = (word for thing in things for name in (thing.name, *thing.attributes) for word in name.lower().split())
         return [self._word_numbers[word] for word in dict.fromkeys(words) if word in self._word_numbers] or [UNKNOWN]
 
-    def _features(self, image: int) -> NDArray[np.floating]:
+    def _regions(self, image: int) -> Regions:
         if not self._settings.uses_regions:
             return _BLANK
         store, image_id = self._images[image]
-        return store.features(image_id, self._settings.regions)
+        return store.regions_alone(image_id)
+
+    def _region_words(self, regions: Regions) -> NDArray[np.int64]:
+        """(N, W). They are padding in an imported record that has no labels."""
+        names = regions.labels.objects
+        if regions.object_ids is None:
+            return np.full((len(regions), _WORDS_PER_LABEL), PADDING)
+        if id(names) not in self._words_of_labels:  # by identity, since a store's records share one tuple
+            self._words_of_labels[id(names)] = names, self._vocabulary.number_names(names, _WORDS_PER_LABEL)
+        return self._words_of_labels[id(names)][1][regions.object_ids]
 
 
 def _ranks_within_image(images: Rows) -> Rows:

@@ -13,7 +13,7 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.dataset.words import tokenise
 from regionfeat.train.batch import PADDING, Graphs
 from regionfeat.train.inputs.image_source import ImageSource
-from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
+from regionfeat.train.inputs.vocabulary import Vocabulary
 
 _WORDS_PER_NODE = 4
 
@@ -38,6 +38,11 @@ def node_words(datasets: Sequence[Dataset]) -> set[str]:
     return {word for column in names for name in column for word in tokenise(name, datasets[0].tokeniser)}
 
 
+def label_words(datasets: Sequence[Dataset], tokeniser: int) -> set[str]:
+    """Every word in the names of their stores' objects."""
+    return {word for dataset in datasets for name in dataset.store.labels.objects for word in tokenise(name, tokeniser)}
+
+
 class SceneGraphs:
     """The scene graphs of the datasets' images, a row each, in the order of their `images` tables."""
 
@@ -45,9 +50,7 @@ class SceneGraphs:
         table = pa.concat_tables(dataset.images(["nodes", "edges", "hyperedges"]) for dataset in datasets)
         nodes = table["nodes"].combine_chunks()
         names = nodes.flatten().dictionary_encode()
-        words = [tokenise(name, vocabulary.tokeniser) for name in names.dictionary.to_pylist()]
-        tokens = pa.chunked_array([words], pa.list_(pa.string()))
-        self._name_words = padded_words(vocabulary.number_words(tokens), np.arange(len(words)), _WORDS_PER_NODE)
+        self._name_words = vocabulary.number_names(names.dictionary.to_pylist(), _WORDS_PER_NODE)
         self._nodes = pa.ListArray.from_arrays(nodes.offsets, names.indices)
         self._edges, self._hyperedges = table["edges"].combine_chunks(), table["hyperedges"].combine_chunks()
 

@@ -1,17 +1,16 @@
 """What batching needs to know about images. A dataset is one such source, and a photo just extracted is another."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from regionfeat.data.regions import Regions, SceneGraph
 
 
 class FeatureSource(Protocol):
-    def features(self, image_id: str, most: int | None, /) -> NDArray[np.floating[Any]]: ...
+    def regions_alone(self, image_id: str, /) -> Regions: ...
 
     def scene_graph(self, image_id: str, /) -> SceneGraph | None: ...
 
@@ -25,7 +24,8 @@ class ImageSource(Protocol):
     def images(self, columns: Sequence[str], /) -> pa.Table: ...
 
 
-class OnePhoto(NamedTuple):
+@dataclass(frozen=True)
+class OnePhoto:
     """`scene` is its row of a dataset's image columns from `nodes` on. A blind head needs no `regions`."""
 
     regions: Regions | None
@@ -35,9 +35,9 @@ class OnePhoto(NamedTuple):
     def store(self) -> FeatureSource:
         return self
 
-    def features(self, _image_id: str, most: int | None) -> NDArray[np.floating[Any]]:
+    def regions_alone(self, _image_id: str) -> Regions:
         assert self.regions is not None
-        return self.regions.features[self.regions.best_rows(most)]
+        return self.regions
 
     def scene_graph(self, _image_id: str) -> SceneGraph | None:
         return self.regions.scene_graph if self.regions else None

@@ -1,12 +1,14 @@
 """A run's words and answers, and their numbers."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from regionfeat.data.dataset.answers import NORMALISERS
-from regionfeat.data.dataset.words import TOKENISER
+from regionfeat.data.dataset.words import TOKENISER, tokenise
 from regionfeat.data.manifests.schemas import Match
 from regionfeat.data.manifests.vocabulary import StoredVocabulary
 from regionfeat.train.batch import PADDING, UNKNOWN
@@ -38,6 +40,15 @@ class Vocabulary(StoredVocabulary):
     def number_words(self, sentences: pa.ChunkedArray) -> NumberedLists:
         numbers = {word: number for number, word in enumerate(self.words)}
         return NumberedLists(sentences, lambda word: numbers.get(word, UNKNOWN))
+
+    def number_names(self, names: Sequence[str], most: int) -> NDArray[np.int64]:
+        """The words of labels, padded: (names, most)."""
+        words = pa.chunked_array([[tokenise(name, self.tokeniser) for name in names]], pa.list_(pa.string()))
+        return padded_words(self.number_words(words), np.arange(len(names)), most)
+
+    def with_words(self, more: Iterable[str]) -> "Vocabulary":
+        """Those that it has keep their numbers."""
+        return self._replace(words=[*self.words, *sorted(set(more).difference(self.words))])
 
     def number_answers(self, references: pa.ChunkedArray) -> NumberedLists:
         """One outside the vocabulary is -1."""

@@ -25,6 +25,7 @@ from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
 from regionfeat.train.scoring.captions import caption_scores
 from regionfeat.train.scoring.unseen import answers_to, trained_on_examples, with_unseen
 from regionfeat.train.scoring.wups import THRESHOLDS, Wups
+from regionfeat.train.settings import HeadChoices
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def evaluate_run(
     runs: Paths,
     dataset: str | os.PathLike[str],
     *,
+    head: HeadChoices = None,
     predictions: str | os.PathLike[str] | None = None,
     wups: bool = False,
     beam: int | None = None,
@@ -47,6 +49,7 @@ def evaluate_run(
     Args:
         runs: one, or several to ensemble.
         dataset: the questions. One without answers needs `predictions`, and has no scores.
+        head: the code of a run of your own head, as for `train_head`; or several.
         predictions: a JSON file to write, in the layout of the data set's test server.
         wups: also give WUPS at 0.9 and 0.0.
         beam: a captioner's beam width. By default, the first run's.
@@ -67,7 +70,7 @@ def evaluate_run(
     if beam is not None and questions.task == "answering":
         raise SettingError(f"--beam is for captions, and {questions.path} is for answering")
     closeness = Wups() if wups else None
-    members = [Run(path, place) for path in as_paths(runs)]
+    members = [Run(path, place, head) for path in as_paths(runs)]
     for run in members:
         if not run.manifest.complete:
             epochs = len(read_metrics(run.path))
