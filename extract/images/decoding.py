@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from regionfeat.data.errors import UnreadableImageError
+from regionfeat.extract.images import jpeg, png
 
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript, which runs it.
 # A folder is searched for the suffixes in `data/annotations/image_ids.py`.
@@ -31,10 +32,7 @@ def decode_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
         if not isinstance(source, bytes) and not stat.S_ISREG(os.stat(source).st_mode):
             raise OSError("not a regular file")  # Reading a pipe would wait for ever.
         # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file, _open(file) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            image.load()
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file, _whole(file) as image:
             with suppress(SyntaxError, struct.error):  # Viewers pass over EXIF that they cannot read.
                 ImageOps.exif_transpose(image, in_place=True)
             return np.array(_to_rgb(image))
@@ -46,6 +44,29 @@ def decode_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
         raise UnreadableImageError(reason) from error
     except Exception as error:  # Pillow's decoders report damage with many exception types.
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error) or repr(error)) from error
+
+
+def _whole(file: BinaryIO) -> Image.Image:
+    """Pillow's own switch for these two faults holds for the whole process, and also passes half a picture."""
+    try:
+        return _load(file)
+    except (OSError, ValueError) as error:
+        file.seek(0)
+        if "MAX_TEXT" in str(error):
+            return _load(io.BytesIO(png.without_packed_metadata(file.read())))
+        if "truncated" in str(error) and file.read(2) == jpeg.START:
+            file.seek(0)
+            if image := jpeg.load_if_whole(file.read(), _load):
+                return image
+        raise
+
+
+def _load(file: BinaryIO) -> Image.Image:
+    image = _open(file)
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    image.load()
+    return image
 
 
 def _open(file: BinaryIO) -> Image.Image:

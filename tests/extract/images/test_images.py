@@ -1,11 +1,13 @@
 """Finding, naming and decoding image files."""
 
+import io
 import os
+import re
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile, PngImagePlugin
 
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
 from regionfeat.extract.images.decoding import decode_image
@@ -94,6 +96,36 @@ def test_a_damaged_file_gives_its_reason(tmp_path, pictures, kept, reason):
     (tmp_path / "x.jpg").write_bytes(pictures[0].read_bytes()[:kept])
     with pytest.raises(UnreadableImageError, match=reason):
         decode_image(tmp_path / "x.jpg")
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"subsampling": 0}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(options, mode):
+    random, file = np.random.default_rng(0), io.BytesIO()
+    Image.fromarray(random.integers(256, size=(43, 57, 3), dtype=np.uint8)).convert(mode).save(file, "JPEG", **options)
+    whole = file.getvalue()
+    for lacking in (1, 2):
+        np.testing.assert_array_equal(decode_image(whole[:-lacking]), decode_image(whole))
+    between_scans = [marker.start() for marker in re.finditer(rb"\xff[\xc4\xd0-\xd7\xda]", whole)]
+    for kept in (*between_scans, *random.integers(len(whole) - 6, size=20), len(whole) - 6):
+        with pytest.raises(UnreadableImageError):
+            decode_image(whole[:kept])
+    assert not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+@pytest.mark.parametrize("large", ["icc_profile", "pnginfo"])
+def test_a_png_with_large_metadata_is_read_upright_unless_cut_short(large):
+    upright, file = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8), io.BytesIO()
+    exif, notes = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112] = 6
+    notes.add_itxt("XML:com.adobe.xmp", " " * 3_000_000, zip=True)
+    metadata = {"icc_profile": bytes(3_000_000), "pnginfo": notes}
+    Image.fromarray(np.rot90(upright)).save(file, "PNG", exif=exif, **{large: metadata[large]})
+    np.testing.assert_array_equal(decode_image(file.getvalue()), upright)
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        decode_image(file.getvalue()[:-1000])
+    with pytest.raises(ValueError, match="too large"):  # Pillow's own limit stands for other callers.
+        Image.open(file)
 
 
 @pytest.mark.parametrize("suffix", ["HEIC", "avif"])
