@@ -1,22 +1,17 @@
 """People's scene graphs, from GQA's or Visual Genome's files. Rows number the annotated objects, not the regions."""
 
+import marshal
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from regionfeat.data.annotations.records import plain_text
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import read_json
+from regionfeat.data.io.json_stream import json_items
 from regionfeat.data.regions import Relation, SceneGraph, SceneObject
 
 MOST_NODES = 10_000
-
-_KEPT = {
-    *("id", "image_id", "object_id", "subject_id", "name", "names", "predicate"),
-    *("objects", "attributes", "relations", "relationships", "subject", "object", "x", "y", "w", "h"),
-}
 
 
 class Draft:
@@ -26,16 +21,28 @@ class Draft:
         self.size: tuple[int, int] | None = None
         self.boxes: dict[str, tuple[Any, ...]] = {}  # x, y, w, h
         self.names: dict[str, str] = {}
-        self.attributes: dict[str, dict[str, None]] = defaultdict(dict)
+        self.attributes: dict[str, tuple[str, ...]] = {}
         self.relations: dict[tuple[str, str, str], None] = {}
 
-    def add_object(self, key: object, record: dict[str, Any]) -> str:
+    def packed(self) -> bytes:
+        """Far smaller than the objects. It never leaves this process."""
+        return marshal.dumps(vars(self))
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self:
+        draft = cls()
+        vars(draft).update(marshal.loads(packed))
+        return draft
+
+    def add_object(self, object_id: object, record: dict[str, Any]) -> str:
+        key = plain_text(object_id)
         if name := clean_name(record.get("name") or next(iter(record.get("names") or []), "")):
-            self.names.setdefault(plain_text(key), name)
+            self.names.setdefault(key, name)
         if "w" in record:
-            self.boxes.setdefault(plain_text(key), tuple(map(record.get, "xywh")))
-        self.attributes[plain_text(key)] |= dict.fromkeys(filter(None, map(clean_name, record.get("attributes") or [])))
-        return plain_text(key)
+            self.boxes.setdefault(key, tuple(map(record.get, "xywh")))
+        attributes = *self.attributes.get(key, ()), *map(clean_name, record.get("attributes") or [])
+        self.attributes[key] = tuple(dict.fromkeys(filter(None, attributes)))
+        return key
 
     def add_relation(self, subject: object, predicate: str, target: object) -> None:
         self.relations[plain_text(subject), clean_name(predicate), plain_text(target)] = None
@@ -51,35 +58,56 @@ class Draft:
 
     def finish(self) -> SceneGraph:
         named = enumerate(self.names.items())
-        objects = tuple(SceneObject(row, name, tuple(self.attributes[key])) for row, (key, name) in named)
+        objects = tuple(SceneObject(row, name, self.attributes[key]) for row, (key, name) in named)
         return SceneGraph("annotated", objects, self.relations_among(self.names))
 
 
-def read_scene_graphs(paths: Sequence[Path]) -> dict[str, SceneGraph]:
-    """Graphs by Visual Genome id."""
+class _PackedGraphs(Mapping[str, SceneGraph]):
+    """Builds a graph each time that it is asked for one."""
+
+    def __init__(self, drafts: dict[str, bytes]) -> None:
+        self._drafts = drafts
+
+    def __getitem__(self, image: str) -> SceneGraph:
+        return Draft.unpacked(self._drafts[image]).finish()
+
+    def __contains__(self, image: object) -> bool:
+        return image in self._drafts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._drafts)
+
+    def __len__(self) -> int:
+        return len(self._drafts)
+
+
+def read_scene_graphs(paths: Sequence[Path]) -> Mapping[str, SceneGraph]:
+    """Graphs by Visual Genome id. All of them at once take gigabytes, so keep only those in use."""
     if folder := next(filter(Path.is_dir, paths), None):
         raise RegionfeatError(f"{folder} is a folder; give --scene-graphs once for each of its files that holds them")
-    graphs = {image: draft.finish() for image, draft in read_drafts(paths).items()}
-    for image, graph in graphs.items():
+    drafts = read_drafts(paths)
+    graphs = _PackedGraphs(drafts)
+    for image in (image for image, packed in drafts.items() if len(packed) > MOST_NODES):  # A node takes over a byte.
+        graph = graphs[image]
         if len(graph.relations) + sum(1 + len(thing.attributes) for thing in graph.objects) > MOST_NODES:
             raise RegionfeatError(f"the scene graph of image {image} is over the limit of {MOST_NODES:,} nodes")
     return graphs
 
 
-def read_drafts(paths: Sequence[Path]) -> dict[str, Draft]:
-    drafts: dict[str, Draft] = defaultdict(Draft)
+def read_drafts(paths: Sequence[Path]) -> dict[str, bytes]:
+    """Each image's draft, packed. GQA's file is an object by image id, and Visual Genome's are lists."""
+    drafts: dict[str, bytes] = {}
     for path in paths:
-        document = read_json(path, _compact)
-        gqa = isinstance(document, dict)
-        entries: list[Any] = document if isinstance(document, list) else [document]
-        for key, entry in document.items() if gqa else enumerate(entries, start=1):
+        for key, number, entry in json_items(path):
             try:
-                if gqa:
-                    _add_gqa(drafts[plain_text(key)], entry)
-                else:
-                    _add_visual_genome(drafts[plain_text(entry.get("image_id") or entry["id"])], entry)
+                image = plain_text((entry.get("image_id") or entry["id"]) if key is None else key)
+                draft = Draft.unpacked(drafts[image]) if image in drafts else Draft()
+                (_add_visual_genome if key is None else _add_gqa)(draft, entry)
             except (AttributeError, KeyError, TypeError) as error:
-                raise RegionfeatError(f"{path}: entry {key} is not a scene graph of GQA or Visual Genome") from error
+                raise RegionfeatError(
+                    f"{path}: entry {key or number} is not a scene graph of GQA or Visual Genome"
+                ) from error
+            drafts[image] = draft.packed()
     return drafts
 
 
@@ -103,11 +131,6 @@ def _add_visual_genome(draft: Draft, entry: dict[str, Any]) -> None:
             for end in ("subject", "object")
         )
         draft.add_relation(subject, record["predicate"], target)
-
-
-def _compact(record: dict[str, Any]) -> dict[str, Any]:
-    """Synsets are much of these files."""
-    return {key: value for key, value in record.items() if key in _KEPT} if "w" in record else record
 
 
 def clean_name(text: str) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from regionfeat.data.annotations.boxes import read_annotated_images
+from regionfeat.data.annotations.boxes.annotated import find_image_ids
+from regionfeat.data.annotations.boxes.formats import read_annotated_images
 from regionfeat.data.annotations.image_ids import ImageFinder, Reference
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.folders import kind_name
@@ -15,12 +16,13 @@ from regionfeat.data.store.numbering import numbered_ids
 from regionfeat.data.store.reader import Store
 from regionfeat.extract.images.given_boxes import GivenBoxes
 
+_CURE = "Extract one folder at a time"
+
 _log = logging.getLogger(__name__)
 
 
 def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, GivenBoxes]:
     """By image id, from annotation files or stores. `images` holds each id's file. Those with none are left out."""
-    finder = ImageFinder(images, cure="Extract one folder at a time", files=images)
     found: dict[str, GivenBoxes] = {}
     stores = [path for path in paths if kind_name(path)]
 
@@ -31,7 +33,7 @@ def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, Gi
     for store in map(Store, stores):
         if store.gaps:
             raise RegionfeatError(f"{store.path} is not finished, so it lacks some images' boxes; finish it first")
-        numbered = numbered_ids(store)
+        finder, numbered = ImageFinder(images, cure=_CURE, files=images), numbered_ids(store)
         image_ids = finder.find_all(Reference(name, numbered.get(name) or "any") for name in store)
         for reference, image_id in image_ids.items():
             if image_id and len(regions := store[reference]):
@@ -40,12 +42,11 @@ def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, Gi
     files = [path for path in paths if path not in stores]
     absent = []
     annotated = read_annotated_images(files) if files else []
-    image_ids = finder.find_all(Reference(image.reference, image.naming) for image in annotated)
-    for image in annotated:
-        if not (image_id := image_ids[image.reference]):
+    for image, image_id in zip(annotated, find_image_ids(annotated, images, _CURE), strict=True):
+        if not image_id:
             absent.append(image.reference)
-        elif len(image.boxes):
-            add(image_id, GivenBoxes(image.boxes, image.size))
+        elif len(image.boxes) or image.problem:
+            add(image_id, GivenBoxes(image.boxes, image.size, image.in_shares, image.problem))
     if not found:
         raise RegionfeatError(
             f"{', '.join(map(os.fspath, paths))} has boxes for none of the images, such as {next(iter(images))}"
@@ -58,9 +59,8 @@ def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, Gi
 def require_same_boxes(given: dict[str, GivenBoxes], stored_ids: Sequence[str], store: Store) -> None:
     for image_id in stored_ids:
         regions = store[image_id]
-        if not np.array_equal(
-            regions.boxes, np.clip(np.asarray(given[image_id].boxes), 0, [regions.width, regions.height] * 2)
-        ):
+        size = regions.width, regions.height
+        if not np.array_equal(regions.boxes, given[image_id].in_pixels(*size).clip(0, size * 2)):
             raise RegionfeatError(
                 f"{store.path} holds {image_id} with other boxes than these. Use another --out, or --overwrite"
             )

@@ -44,7 +44,8 @@ def train_detector(
 ) -> None:
     """Train the region detector on boxes, classes and attributes.
 
-    ANNOTATIONS are Visual Genome's files or folder, or COCO instances. WEIGHTS then goes to `extract --weights`.
+    ANNOTATIONS are Visual Genome's files or folder, COCO instances, a folder of YOLO or Pascal VOC labels, or a table
+    such as Open Images'. WEIGHTS then goes to `extract --weights`.
     """
     settings = given_settings(DetectorSettings, options)
     report = regionfeat.train_detector(images, annotations, out, settings=settings, **options)

@@ -70,6 +70,18 @@ def test_given_rows_keep_their_order_and_a_rerun_notices_other_boxes(seeded_weig
     assert cosines(regions.features, reference.features).min() >= 0.9999
 
 
+def test_shares_are_scaled_and_a_broken_label_file_fails_alone(seeded_weights, pictures, tmp_path, cli):
+    for picture, text in zip(pictures, ["0 0.35 0.4 0.3 0.4\n1 0.9 0.5 0.4 1", "0 0.5 0.5 0.2", ""], strict=False):
+        (tmp_path / f"{picture.stem}.txt").write_text(text)
+    options = ["--out", tmp_path / "s", "--boxes", tmp_path, "--weights", seeded_weights, "--size", 64, "--workers", 0]
+    result = cli("extract", *pictures[:3], *options)
+    assert result.exit_code == 3
+    assert f"{pictures[1].stem}.txt, line 1: expected a class" in result.stderr
+    [regions] = regionfeat.open_store(tmp_path / "s").values()
+    assert regions.boxes.tolist() == [[32, 24, 80, 72], [112, 0, 160, 120]]
+    assert "1 already stored" in cli("extract", pictures[0], *options).stdout
+
+
 def test_both_engines_give_one_grid(seeded_weights, pictures):
     pytest.importorskip("detectron2")
     tuned, reference = (

@@ -1,14 +1,15 @@
 """Annotated photos as the loop takes them: matched to files, split, and with numbers for words."""
 
 import logging
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regionfeat.data.annotations.boxes import AnnotatedImage
-from regionfeat.data.annotations.image_ids import ImageFinder, Reference, image_stem
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage, find_image_ids
+from regionfeat.data.annotations.image_ids import image_stem
 from regionfeat.data.errors import RegionfeatError, UnreadableImageError
 from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.io.prefetch import look_ahead
@@ -39,7 +40,7 @@ class Example(NamedTuple):
 
     name: str
     path: str
-    size: tuple[int, int] | None  # the width and height that the boxes were drawn on, if the annotations say
+    size: tuple[int, int] | None  # the width and height that the boxes were drawn on, if known; 1 by 1 for shares
     boxes: NDArray[np.float32]  # (N, 4), not yet clipped
     classes: NDArray[np.int32]  # (N,)
     attributes: NDArray[np.int32]  # (N, 16), padded with NO_LABEL
@@ -52,13 +53,15 @@ def find_photos(inputs: Paths, annotated: list[AnnotatedImage]) -> list[Photo]:
     where = ", ".join(map(str, as_paths(inputs)))
     if not paths:
         raise RegionfeatError(f"there are no images in {where}")
-    finder, photos, absent = ImageFinder(paths, cure="Give a folder that holds only one", files=paths), [], []
-    image_ids = finder.find_all(Reference(image.reference, image.naming) for image in annotated)
-    for image in annotated:
-        if found := image_ids[image.reference]:
-            photos.append(Photo(paths[found], image))
-        else:
+    photos, absent = [], []
+    image_ids = find_image_ids(annotated, paths, "Give a folder that holds only one")
+    for image, image_id in zip(annotated, image_ids, strict=True):
+        if not image_id:
             absent.append(image.reference)
+        elif image.naming == "file-names" and os.path.isabs(image.reference):  # The folder may move before a resume.
+            photos.append(Photo(paths[image_id], image._replace(reference=image_id)))
+        else:
+            photos.append(Photo(paths[image_id], image))
     if not photos:
         raise RegionfeatError(
             f"none of the annotated images, such as {annotated[0].reference}, is in {where}; are they theirs?"
@@ -72,12 +75,14 @@ def unusable(photos: list[Photo], size: int) -> dict[str, str]:
     """The reason against each photo that has one. Decoding all of them now spares a failure days into training."""
 
     def check(photo: Photo) -> None:
+        if photo.annotations.problem:
+            raise UnreadableImageError(photo.annotations.problem)
         height, width = decode_image(photo.path).shape[:2]
         resized_shape(height, width, size)
         drawn = photo.annotations.size
         if drawn and abs(drawn[0] * height - drawn[1] * width) > _ASPECT_TOLERANCE * drawn[1] * width:
             raise UnreadableImageError(f"it is {width}x{height}, but its boxes were drawn on {drawn[0]}x{drawn[1]}")
-        if not drawn:
+        if not drawn and not photo.annotations.in_shares:
             require_inside(photo.annotations.boxes, width, height)
 
     reasons = {}
@@ -108,7 +113,8 @@ def encode(photos: list[Photo], vocabulary: Vocabulary) -> list[Example]:
         if not crowd.all():
             classes = np.array([vocabulary.object_ids[words[row][0]] for row in rows], np.int32)
             attributes = np.array([_padded(words[row][1], vocabulary.attribute_ids) for row in rows], np.int32)
-            examples.append(Example(image.reference, path, image.size, image.boxes[rows], classes, attributes, crowd))
+            size = (1, 1) if image.in_shares else image.size
+            examples.append(Example(image.reference, path, size, image.boxes[rows], classes, attributes, crowd))
     return examples
 
 

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
 from regionfeat.data.annotations.image_ids import IMAGE_SUFFIXES, image_stem, published_number
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import read_json, read_text

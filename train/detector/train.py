@@ -13,7 +13,7 @@ import torch
 from msgspec.structs import replace
 from safetensors.torch import save
 
-from regionfeat.data.annotations.boxes import read_annotated_images
+from regionfeat.data.annotations.boxes.formats import read_annotated_images
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.checksums import write_with_checksum
 from regionfeat.data.io.files import digest, file_digest, local_output_path, read_json, remove, write_json
@@ -68,7 +68,7 @@ def train_detector(
 
     Args:
         images: folders, files or lists of paths, as for extraction.
-        annotations: Visual Genome's files or folder, or COCO instances.
+        annotations: Visual Genome's, COCO's, YOLO's, Pascal VOC's or Open Images' files, or a table of boxes.
         preset: "paper", or "small" for a CPU.
         settings: changes to the preset, by the names in `DetectorSettings`.
         init: a detector to fine-tune, in place of ImageNet weights.

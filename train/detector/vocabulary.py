@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
 from regionfeat.data.io.files import read_text, replacing
 from regionfeat.data.regions import Labels
 from regionfeat.extract.weights.finding import read_labels

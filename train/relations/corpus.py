@@ -9,7 +9,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from regionfeat.data.annotations.boxes import AnnotatedImage, read_annotated_images
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
+from regionfeat.data.annotations.boxes.formats import read_annotated_images
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.graphs.relations.geometry import frame_of

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.progress import progress
 from regionfeat.data.store.compare import box_overlaps

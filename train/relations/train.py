@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from safetensors.torch import save
 from torch import Tensor
 
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
 from regionfeat.data.dataset.reader import WordVectors
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import digest, local_output_path, remove, replacing, write_json

@@ -23,7 +23,8 @@ pytest.importorskip("detectron2")
 from detectron2.structures import Boxes, Instances
 
 import regionfeat
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
+from regionfeat.data.annotations.boxes.formats import read_annotated_images
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.run_files import read_metrics
 from regionfeat.data.regions import Labels
@@ -401,6 +402,20 @@ def test_boxes_follow_their_picture_through_resizing_and_flipping(genome):
         pixels, truth, _ = load_sample(example, 3 * HEIGHT, flip)
         red = (pixels[0, 2] > 70).nonzero().flip(1).float()
         torch.testing.assert_close(truth.gt_boxes.tensor, torch.cat([red.amin(0), red.amax(0)])[None], atol=4, rtol=0)
+
+
+def test_boxes_in_shares_are_trained_on_in_pixels(genome, tmp_path):
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    for number, text in ((1, "1 0.5 0.5 0.25 0.5"), (2, "1 0.5 0.5 0.25 -0.5")):
+        shutil.copy(genome / f"images/{number}.png", tmp_path / "images")
+        (tmp_path / f"labels/{number}.txt").write_text(text)
+    (tmp_path / "data.yaml").write_text("names: [block, ball]")
+    sound, broken = examples.find_photos(tmp_path / "images", read_annotated_images(tmp_path / "labels"))
+    assert list(examples.unusable([sound, broken], HEIGHT)) == ["images/2.png"]
+    words = vocabulary.commonest_words([sound.annotations], 9, 9)
+    _, truth, _ = load_sample(*examples.encode([sound], words), HEIGHT)
+    assert (words.labels.objects, truth.gt_boxes.tensor.tolist()) == (("ball",), [[24, 12, 40, 36]])
 
 
 def test_words_are_cleaned_as_in_the_original():

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace
 
 import regionfeat
-from regionfeat.data.annotations.boxes import AnnotatedImage
+from regionfeat.data.annotations.boxes.annotated import AnnotatedImage
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.folders import RELATION_RUN
 from regionfeat.data.manifests.run_files import read_metrics
