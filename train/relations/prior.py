@@ -9,6 +9,7 @@ from regionfeat.graphs.relations.head import PairScores
 from regionfeat.train.relations.corpus import Corpus
 
 _MOST_LABELS = 3000  # The rest count as one, which bounds the table of pairs.
+_PAIRS_AT_ONCE = 1 << 16
 
 
 class FrequencyPrior:
@@ -27,10 +28,15 @@ class FrequencyPrior:
         keys, rows = np.unique(labels[subjects] * size + labels[objects], return_inverse=True)
         self._rows = np.full((size, size), len(keys), np.int32)  # The last row is for labels never related.
         self._rows.flat[keys] = np.arange(len(keys))
-        table = np.zeros((len(keys) + 1, predicates), np.float32)
-        np.add.at(table, (rows, said), 1)
-        table += table.sum(axis=0) / len(said)  # one more relation, spread as all are
-        self._best, self._best_counts, self._counts = table.argmax(axis=1), table.max(axis=1), table.sum(axis=1)
+        overall = np.bincount(said, minlength=predicates).astype(np.float32) / len(said)
+        parts = []
+        for start in range(0, len(keys) + 1, _PAIRS_AT_ONCE):
+            table = np.zeros((min(_PAIRS_AT_ONCE, len(keys) + 1 - start), predicates), np.float32)
+            here = (start <= rows) & (rows < start + len(table))
+            np.add.at(table, (rows[here] - start, said[here]), 1)
+            table += overall  # one more relation, spread as all are
+            parts.append((table.argmax(axis=1), table.max(axis=1), table.sum(axis=1)))
+        self._best, self._best_counts, self._counts = map(np.concatenate, zip(*parts, strict=True))
         self._pairs_per_relation = max(float(self._met.sum()) / len(said), 1)
 
     def scores(self, names: Sequence[str]) -> PairScores:

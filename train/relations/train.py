@@ -90,8 +90,9 @@ def train_relations(
         training, validation = map(with_features, _read(annotations, as_paths(val), settings.seed))
         if training.stored:
             training.stored.require_any()
+        labels = list({name for image in training.images for name in image.names})
+        words, vectors_name = label_words(settings.vectors, labels)  # first, as spaCy briefly takes most of a gigabyte
         corpus = Corpus.of(training.images)
-        words, vectors_name = label_words(settings.vectors, corpus.labels)
         counts = min(len(corpus.labels), _MOST_EMBEDDINGS), min(len(corpus.predicates), settings.predicates)
         records = [opened.checksums(name)[0] for name in training.stored.stored] if opened and training.stored else []
         manifest = RelationRunManifest(
