@@ -33,7 +33,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     multiple=True,
     type=PATH,
     metavar="FILE",
-    help="Use these boxes as the regions: COCO, Visual Genome or GQA annotations, a store, or a table.",
+    help="Use these boxes as the regions: COCO, Visual Genome, GQA, YOLO, Pascal VOC, Open Images, a store or a table.",
 )
 @click.option(
     "--relations",
