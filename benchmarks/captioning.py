@@ -26,7 +26,7 @@ from regionfeat.train.engine.loop import Trainer
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import split_examples
 from regionfeat.train.models import CAPTIONERS
-from regionfeat.train.task import HeadTask
+from regionfeat.train.task import HeadTask, Step
 
 BATCH_SIZE, BEAM, WORDS, VOCABULARY = 100, 5, 10, 10_000
 
@@ -92,7 +92,9 @@ def our_rates(name: str, dataset: Path, steps: int, width: int | None, device: t
     with repeatable(device):  # as `train` runs
         trainer, data, batches = set_up(name, dataset, steps, width, device)
         training = BATCH_SIZE / seconds_a_step(
-            lambda *batch: trainer.step(batch), data.training.load(batches, device), steps
+            lambda rows, batch: trainer.step(Step(rows, batch, 1, len(rows))),
+            data.training.load(batches, device),
+            steps,
         )
     _, batch = next(data.training.load([np.arange(5 * 100)], device))
     model, started = never_ending(trainer.task.model), time.perf_counter()

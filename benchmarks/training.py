@@ -27,7 +27,7 @@ from regionfeat.train.heads import HEADS
 from regionfeat.train.inputs.examples import Examples
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import split_examples
-from regionfeat.train.task import HeadTask
+from regionfeat.train.task import HeadTask, Step
 
 BATCH_SIZE = 512
 FULL_SIZE = 443_757  # so that each head takes its published recipe
@@ -85,7 +85,7 @@ def our_rate(name: str, dataset: Path, steps: int, device: torch.device) -> floa
     with repeatable(device):  # as `train` runs
         task = new_task(name, dataset, device)
         trainer = task.trainer()
-        return rate(lambda *batch: trainer.step(batch), task.batches(0, 0), 2 * steps)
+        return rate(lambda *batch: trainer.step(Step(*batch)), task.batches(0, 0), 2 * steps)
 
 
 def main() -> None:

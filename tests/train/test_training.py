@@ -66,8 +66,10 @@ def test_another_seed_gives_other_weights_and_leaves_the_callers_generator_alone
 def test_a_finished_run_is_kept(colours, run):
     written = (run / "best.safetensors").stat().st_mtime_ns
     assert train(colours, run).epochs == 3
-    with pytest.raises(RegionfeatError, match="epochs is 4, not 3"):
+    with pytest.raises(RegionfeatError, match="For more epochs, pass --init"):
         train(colours, run, epochs=4)
+    with pytest.raises(RegionfeatError, match="epochs is 2, not 3"):
+        train(colours, run, epochs=2)
     assert (run / "best.safetensors").stat().st_mtime_ns == written
 
 
@@ -152,7 +154,7 @@ def test_a_diverging_run_stops(colours, tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("widht=8", "Choose from: batch_size"), ("width=wide", "whole number"), ("holdout=1", "under 1")],
+    [("widht=8", "batch_size, blind"), ("width=wide", "whole number"), ("holdout=1", "under 1")],
 )
 def test_bad_settings_are_a_wrong_call(cli, colours, tmp_path, setting, message):
     result = cli("train", colours / "train", "--head", "topdown", "--out", tmp_path / "run", "--set", setting)
@@ -207,7 +209,7 @@ def test_the_docs_examples_of_a_new_head_and_of_attention_maps_run(colours, tmp_
     )
     names = {}
     exec(head, names)
-    monkeypatch.setitem(HEADS, "mean", names["MeanPool"])
+    monkeypatch.setitem(HEADS, "mean", names["BoxHead"])
     monkeypatch.chdir(tmp_path)
     regionfeat.train_head(colours / "train", "mean", "topdown.run", settings={"epochs": 1})
     Path("test.dataset").symlink_to(colours / "test")

@@ -37,6 +37,7 @@ try:
     from regionfeat.train.detector.standardising import standardised_inputs
     from regionfeat.train.detector.start import find_start
     from regionfeat.train.detector.task import Job, run_as_worker, run_steps
+    from regionfeat.train.engine.devices import require_devices
     from regionfeat.train.engine.workers import run_in_workers
 except ImportError as error:
     _IMPORT_ERROR: ImportError | None = error  # reported on use, so that the name can be imported and read about
@@ -198,10 +199,7 @@ def _hardware(requested: str | None, workers: int | None) -> tuple[torch.device,
     device = choose_device(requested, gpus)
     if workers is None:
         workers = gpus if device == "cuda" else 1
-    if workers < 1:
-        raise SettingError(f"workers must be at least 1, not {workers}")
-    if device != "cpu" and workers > (gpus if device == "cuda" else 1):
-        raise SettingError(f"{workers} workers need a GPU each, and {device} gives fewer; lower --workers")
+    require_devices(torch.device(device), workers)
     return torch.device(device), workers
 
 
