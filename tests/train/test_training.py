@@ -120,7 +120,11 @@ def test_copies_of_a_photo_are_held_out_together(tmp_path):
     regionfeat.prepare_dataset(tmp_path / "store", questions, tmp_path / "dataset", parser="none")
     split = split_examples([regionfeat.open_dataset(tmp_path / "dataset")], [], Settings(), 2, set())
     data = AnsweringObjective.read(split, [], Settings())
-    assert (len(data.training), len(data.validation), len(data.references.combine_chunks().flatten().unique())) == (
+    assert (
+        len(data.training),
+        len(data.validation),
+        len(data.references["answers"].combine_chunks().flatten().unique()),
+    ) == (
         180,
         20,
         1,
