@@ -20,7 +20,7 @@ from benchmarks.fairness import as_baseline, print_settings
 from benchmarks.measuring import machine, seconds, time_command
 
 _PLAIN_IMAGES = 2000  # The plain forms hold everything in memory.
-_FORMATS = ("parquet", "webdataset", "lxmert-tsv", "hdf5", "npz", "mmf-lmdb", "scene-graphs")
+_FORMATS = ("parquet", "webdataset", "lxmert-tsv", "oscar-tsv", "hdf5", "npz", "mmf-lmdb", "scene-graphs")
 
 
 def plain_tsv_loop(paths: list[Path]) -> None:

@@ -55,7 +55,7 @@ def _store(folder: Path) -> Facts:
         "images": len(store),
         "finished": manifest.complete,
         **partial_fact(store.gaps.values()),
-        **_those_set(parts=manifest.parts, numbers=manifest.numbers),
+        **_those_set(parts=manifest.parts, numbers=manifest.numbers, guessed_sizes=manifest.guessed_sizes),
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
         "feature_width": manifest.feature_width,
         "dtype": manifest.dtype,

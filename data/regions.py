@@ -67,6 +67,9 @@ class Regions:
 
     Boxes are x1, y1, x2, y2 in pixels of the upright original. `scores` is the confidence that ranked the
     regions. A field that the detector does not give is None, and the names that would come from it are empty.
+
+    `size_is_guessed` marks an import whose files gave no size. Width and height are then only the extent of the
+    boxes, or 1 by 1 if those were given as shares of the image.
     """
 
     id: str
@@ -81,6 +84,7 @@ class Regions:
     attribute_scores: NDArray[np.float32] | None = None  # (N,)
     labels: Labels = NO_LABELS
     scene_graph: _DecodedOnUse = _DecodedOnUse()
+    size_is_guessed: bool = False
 
     def __post_init__(self) -> None:
         count = len(self.features)
@@ -95,7 +99,8 @@ class Regions:
         return len(self.features)
 
     def __repr__(self) -> str:
-        return f"Regions({self.id!r}, {self.width}x{self.height}, features {self.features.shape})"
+        guessed = " (guessed)" if self.size_is_guessed else ""
+        return f"Regions({self.id!r}, {self.width}x{self.height}{guessed}, features {self.features.shape})"
 
     @property
     def objects(self) -> list[str]:

@@ -10,12 +10,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.exchange.formats import FeatureFile, export_gaps, find_feature_files
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.reading import Row
+from regionfeat.data.exchange.sizes import in_pixels
 from regionfeat.data.io.files import digest, output_path
 from regionfeat.data.io.locations import Paths, local_path, local_paths
 from regionfeat.data.io.prefetch import look_ahead
@@ -35,6 +37,7 @@ from regionfeat.data.store.verify import lost_images
 from regionfeat.data.store.writer import StoreWriter
 from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
 from regionfeat.extract.images.image_file import printable
+from regionfeat.extract.images.photo_sizes import PhotoSizes
 from regionfeat.extract.images.versions import file_version
 from regionfeat.extract.weights.finding import read_labels
 from regionfeat.graphs.scene import geometric_scene_graph
@@ -61,6 +64,7 @@ def import_features(
     *,
     source: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    photos: str | os.PathLike[str] | None = None,
     numbers: str | None = None,
     shard_size: int = SHARD_SIZE,
     overwrite: bool = False,
@@ -68,10 +72,11 @@ def import_features(
     """Store every intact row of some feature files, whose layout is recognised.
 
     Args:
-        files: TSV, HDF5, npz, mmf LMDB or Parquet files, or folders of them.
+        files: TSV, HDF5, npz, npy, LMDB or Parquet files, or folders of them.
         out: the store, which is made if need be.
         source: the features' name, and so the store's fingerprint. By default it is made from the files.
         labels: a folder with objects_vocab.txt and attributes_vocab.txt. Without names, labels are their numbers.
+        photos: a folder of the photos, for sizes that the files lack. The store remembers it.
         numbers: "coco" or "visual-genome", where ids are bare numbers and the files' names do not say whose.
         shard_size: the most images in one shard.
         overwrite: empty the store first.
@@ -96,6 +101,8 @@ def import_features(
     misfits = [_misfit(regions, new) for regions in sample]
     if all(misfits):
         raise RegionfeatError(f"nothing could be imported. Image {sample[0].id}: {misfits[0]}")
+    photos = photos and os.path.abspath(local_path(photos, "photos"))
+    sizes = PhotoSizes(Path(photos)) if photos else None
     gaps, sources = export_gaps(found, given), [printable(str(file.path)) for file in found]
     with STORE.claim(out) as manifest:
         if manifest and not overwrite:
@@ -105,12 +112,15 @@ def import_features(
                 new = replace(new, fingerprint=manifest.fingerprint)
             STORE.clear(out)
             manifest = new
-        manifest = replace(manifest, numbers=numbers or manifest.numbers)
+        if not sizes and manifest.photos and os.path.isdir(manifest.photos):
+            sizes = PhotoSizes(Path(manifest.photos))
+        manifest = replace(manifest, numbers=numbers or manifest.numbers, photos=photos or manifest.photos)
         names = list(map(os.path.basename, sources))
         (job := StoreJob(out, names)).begin(manifest, names, sources)
         fold_journal(out)
         with folding(out):
-            report = (importer := _Import(Store(out), shard_size)).run(found)
+            report = (importer := _Import(Store(out), shard_size, sizes)).run(found)
+        manifest = replace(manifest, guessed_sizes=importer.leaves_guessed_sizes())
         # What an earlier import found wrong at these paths has now been looked at again.
         roots = [Path(os.path.abspath(path)) for path in given]
         seen_again = dict.fromkeys(
@@ -212,9 +222,10 @@ def _is_same_import(out: Path, fingerprint: Fingerprint, sample: list[Regions]) 
 class _Import:
     """Of two intact rows for an image the first stays, unless its file has changed since it was imported."""
 
-    def __init__(self, store: Store, shard_size: int) -> None:
-        self._store, self._shard_size = store, shard_size
+    def __init__(self, store: Store, shard_size: int, photos: PhotoSizes | None) -> None:
+        self._store, self._shard_size, self._photos = store, shard_size, photos
         self._lost = lost_images(store)
+        self._class_ids = {name: index for index, name in enumerate(store.labels.objects)}
         self._checksums: dict[str, int] = {}  # of the images met in this run
         self._counts: Counter[str] = Counter()
         self.unread: dict[str, str] = {}  # why a file could not be read to its end, by its path
@@ -222,7 +233,7 @@ class _Import:
     def run(self, files: list[FeatureFile]) -> ImportReport:
         failures: list[tuple[Entry, str]] = []
         with StoreWriter(self._store.path, self._shard_size) as writer:
-            rows = ((entry, row._replace(outcome=_fitted(row.outcome, self._store))) for entry, row in _rows(files))
+            rows = ((entry, row._replace(outcome=self._fitted(row))) for entry, row in _rows(files))
             with closing(look_ahead(lambda pair: self._take(*pair, writer), rows, threads=1)) as taken:
                 for (entry, row), problem in progress(taken, "rows"):
                     if problem.result():
@@ -232,19 +243,50 @@ class _Import:
         self._record(failures, files)
         if self._counts["guessed"]:
             count = f"{self._counts['guessed']:,}"
-            _log.warning("The files do not give the size of %s images, so it is taken from their boxes", count)
+            cure = "They are not in the --photos folder" if self._photos else "For real sizes, add --photos FOLDER"
+            _log.warning(
+                "The files do not give the size of %s images. Their records say that it is a guess: the extent of "
+                "their boxes, or 1 by 1 for boxes from 0 to 1. %s",
+                count,
+                cure,
+            )
         if self._counts["outside"]:
             count = f"{self._counts['outside']:,}"
             _log.warning("Warning: %s images have boxes far outside them; are width and height swapped?", count)
         if self._counts["unnamed"]:
             _log.warning("Labels are kept as numbers. For names, import with --labels DIR (and --overwrite)")
+        if self._counts["unlisted"]:
+            _log.warning("Class names are left out. To keep them, list them all for --labels DIR (and --overwrite)")
         failed = [Failure(entry.id, reason + self._consolation(entry.id)) for entry, reason in failures]
         return ImportReport(self._counts["imported"], self._counts["stored"], self._counts["repeated"], failed)
+
+    def leaves_guessed_sizes(self) -> bool:
+        met_all = all(image_id in self._checksums for image_id in self._store)
+        return self._counts["guessed"] > 0 or (self._store.manifest.guessed_sizes and not met_all)
+
+    def _fitted(self, row: Row) -> Regions | str:
+        """The regions with their size, labels and scene graph, or else why they cannot go in this store."""
+        regions = row.outcome
+        if isinstance(regions, str):
+            return regions
+        if problem := _misfit(regions, self._store.manifest):
+            return problem
+        if regions.size_is_guessed and self._photos and (size := self._photos.size(row.id or regions.id)):
+            regions = in_pixels(dataclasses.replace(regions, width=size[0], height=size[1], size_is_guessed=False))
+        if row.classes and self._class_ids.keys() >= set(row.classes):
+            ids = np.array([self._class_ids[name] for name in row.classes], np.int32)
+            regions = dataclasses.replace(regions, object_ids=ids)
+        if regions.object_ids is None or regions.scene_graph:
+            return regions
+        named = dataclasses.replace(regions, labels=self._store.labels)
+        family = FAMILIES.get(self._store.manifest.fingerprint.detector or "", VISUAL_GENOME)
+        return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, family.graph_confidence))
 
     def _take(self, entry: Entry, row: Row, writer: StoreWriter) -> str | None:
         """Store a row, or say what is wrong with it."""
         if isinstance(row.outcome, str):
             return row.outcome
+        self._counts["guessed"] += row.outcome.size_is_guessed
         is_stored = entry.id in self._store and entry.id not in self._lost
         if entry.id in self._checksums or is_stored:
             checksum = checksum_of(encode_regions(row.outcome))
@@ -252,11 +294,11 @@ class _Import:
                 self._counts["repeated" if entry.id in self._checksums else "stored"] += 1
                 self._checksums[entry.id] = checksum
                 return None
-            if entry.id in self._checksums or not self._has_changed(entry):
+            if entry.id in self._checksums or not (self._has_changed(entry) or self._settles_size(row.outcome)):
                 return "its values differ from those that came before"
         self._checksums[entry.id] = writer.add(entry, row.outcome)
         self._counts["imported"] += 1
-        self._counts["guessed"] += row.size_is_guessed
+        self._counts["unlisted"] += bool(row.classes) and row.outcome.object_ids is None
         corner = row.outcome.boxes[:, 2:].max(axis=0)
         self._counts["outside"] += bool(corner[0] > 1.1 * row.outcome.width or corner[1] > 1.1 * row.outcome.height)
         self._counts["unnamed"] += row.outcome.object_ids is not None and not self._store.labels.objects
@@ -265,6 +307,13 @@ class _Import:
     def _has_changed(self, entry: Entry) -> bool:
         old = self._store.entry(entry.id)
         return old.source == entry.source and old[:4] != entry[:4]
+
+    def _settles_size(self, new: Regions) -> bool:
+        """Whether the row gives the stored image its real size, or says that the size which it has is a guess."""
+        old = self._store[new.id]
+        same_size = (old.width, old.height) == (new.width, new.height)
+        says_more = old.size_is_guessed != new.size_is_guessed and (old.size_is_guessed or same_size)
+        return says_more and np.array_equal(old.features, new.features)
 
     def _is_kept(self, image_id: str) -> bool:
         return image_id in self._checksums or image_id in self._store
@@ -281,19 +330,6 @@ class _Import:
             for entry, reason in {entry.id: (entry, reason) for entry, reason in failures}.values():
                 if not self._is_kept(entry.id):
                     writer.add_failure(entry, printable(reason))
-
-
-def _fitted(regions: Regions | str, store: Store) -> Regions | str:
-    """The regions with a scene graph if they have labels, or else why they cannot go in this store."""
-    if isinstance(regions, str):
-        return regions
-    if problem := _misfit(regions, store.manifest):
-        return problem
-    if regions.object_ids is None or regions.scene_graph:
-        return regions
-    named = dataclasses.replace(regions, labels=store.labels)
-    family = FAMILIES.get(store.manifest.fingerprint.detector or "", VISUAL_GENOME)
-    return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, family.graph_confidence))
 
 
 def _misfit(regions: Regions, manifest: StoreManifest) -> str | None:

@@ -1,5 +1,6 @@
 """The formats by name, and recognising the files that can be imported."""
 
+import dataclasses
 import os
 import re
 from collections import defaultdict
@@ -7,25 +8,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.exchange import hdf5, mmf, npz, parquet, scene_graphs, tsv, webdataset
+from regionfeat.data.errors import RegionfeatError, SettingError
+from regionfeat.data.exchange import hdf5, m2, mmf, npy, npz, oscar, parquet, scene_graphs, tsv, uniter, webdataset
 from regionfeat.data.exchange.mmf import data_file
 from regionfeat.data.exchange.reading import Row
 from regionfeat.data.exchange.receipts import lost_files
+from regionfeat.data.exchange.sizes import extent, in_pixels
 from regionfeat.data.exchange.writing import Writer
-from regionfeat.data.io.files import digest, read_json_lines
-from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
+from regionfeat.data.io.files import digest, read_json, read_json_lines
+from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, RENAMED, kind_name
 from regionfeat.data.manifests.schemas import Origin
+from regionfeat.data.regions import Regions
 
 WRITERS: dict[str, type[Writer]] = {
     "parquet": parquet.ParquetWriter,
     "webdataset": webdataset.WebDatasetWriter,
     "tsv": tsv.TsvWriter,
     "lxmert-tsv": tsv.LxmertWriter,
+    "oscar-tsv": oscar.OscarWriter,
     "hdf5": hdf5.Hdf5Writer,
     "npz": npz.NpzWriter,
     "mmf-lmdb": mmf.MmfWriter,
     "scene-graphs": scene_graphs.SceneGraphWriter,
+}
+_LAYOUT_WRITERS: dict[str, type[Writer]] = {
+    "hdf5": m2.M2Writer,
+    "npz": uniter.UniterWriter,
+    "mmf-lmdb": mmf.VilbertWriter,
 }
 
 Reader = Callable[[Path], Iterator[Row]]
@@ -35,6 +44,7 @@ _READERS: dict[str, Reader] = {
     ".h5": hdf5.read,
     ".hdf5": hdf5.read,
     ".npz": npz.read,
+    ".npy": npy.read,
     ".parquet": parquet.read,
     ".lmdb": mmf.read,
     ".mdb": mmf.read,
@@ -44,11 +54,20 @@ _EXPORTED_PART, _MOST_PARTS = re.compile(r"part-([0-9]{5})\.(tsv|parquet)"), 100
 _ARCHIVES = (".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z")
 
 
+def writer_of(format: str, layout: str | None) -> type[Writer]:
+    usual = WRITERS[format]
+    by_layout = {name: writer for writer in (usual, _LAYOUT_WRITERS.get(format, usual)) for name in writer.layouts}
+    if layout is not None and layout not in by_layout:
+        choice = f"can be {', '.join(by_layout)}" if by_layout else "has one alone"
+        raise SettingError(f"{layout!r} is no layout of {format}, whose --layout {choice}")
+    return usual if layout is None else by_layout[layout]
+
+
 class FeatureFile(NamedTuple):
     path: Path
     reader: Reader
     origin: Origin | None = None  # if `export` wrote it
-    real_ids: Mapping[str, str] | None = None  # by number, if it was renumbered
+    real_ids: Mapping[str, str] | None = None  # by the names that the export gave them
 
     def rows(self) -> Iterator[Row]:
         """If the file cannot be read any further, the last row says why."""
@@ -56,25 +75,42 @@ class FeatureFile(NamedTuple):
             if not data_file(self.path).stat().st_size:
                 raise RegionfeatError("it is empty")
             for row in self.reader(self.path):
-                yield row._replace(id=self.real_ids.get(row.id, row.id)) if self.real_ids and row.id else row
+                yield self._as_exported(row, self.origin) if self.origin else _in_pixels(row)
         except Exception as error:  # Each library reports a damaged file in its own way.
             yield Row("", None, str(error) or type(error).__name__)
 
     def name(self) -> str:
         """What the features are called, unless the user or an export says."""
-        return self.path.parent.name if self.reader is npz.read else _PART_NUMBER.sub("", self.path.name)
+        return self.path.parent.name if self.reader in (npz.read, npy.read) else _PART_NUMBER.sub("", self.path.name)
+
+    def _as_exported(self, row: Row, origin: Origin) -> Row:
+        """With what the format had no place for."""
+        image_id, regions = (self.real_ids or {}).get(row.id or "", row.id), row.outcome
+        if isinstance(regions, Regions):
+            guessed = origin.guessed_sizes and (regions.width, regions.height) == extent(regions.boxes)
+            regions = dataclasses.replace(regions, id=image_id or regions.id, size_is_guessed=guessed)
+        return row._replace(id=image_id, outcome=regions)
+
+
+def _in_pixels(row: Row) -> Row:
+    try:
+        return row._replace(outcome=in_pixels(row.outcome)) if isinstance(row.outcome, Regions) else row
+    except ValueError as error:
+        return row._replace(outcome=str(error))
 
 
 def find_feature_files(given: Path) -> list[FeatureFile]:
     """The file itself, or those in a folder and below it, in order."""
     if not given.exists():
         raise RegionfeatError(f"{given} does not exist")
-    found = list(_walk(Path(os.path.abspath(given))))
+    root = Path(os.path.abspath(given))
+    # Bare arrays are read only so that they are refused for what they lack.
+    found = list(dict.fromkeys(_walk(root))) or [FeatureFile(path, npy.read) for path in sorted(root.rglob("*.npy"))]
     if found:
         exports = {folder: _export_in(folder) for folder in {file.path.parent for file in found}}
         return [FeatureFile(*file[:2], *(exports[file.path.parent] or _carried_by(file))) for file in found]
-    if given.is_file() and given.suffix.lower() not in (*_ARCHIVES, ".tar", ".json", ".pkl", ".npy"):
-        return [FeatureFile(Path(os.path.abspath(given)), tsv.read)]
+    if given.is_file() and given.suffix.lower() not in (*_ARCHIVES, ".tar", ".json", ".pkl"):
+        return [FeatureFile(root, tsv.read)]
     cure = "unpack it first" if given.suffix.lower() in _ARCHIVES else f"import reads {', '.join(_READERS)}"
     raise RegionfeatError(f"{given} holds no feature files; {cure}")
 
@@ -117,8 +153,12 @@ def _export_in(folder: Path) -> tuple[Origin, dict[str, str] | None] | None:
     if kind_name(folder) != EXPORT.name:
         return None
     manifest, real_ids = EXPORT.read_complete(folder), None
-    if manifest.settings.renumber and manifest.settings.layout != "plain":  # which holds the ids itself
+    if manifest.settings.layout == "plain":  # which holds the ids itself
+        return manifest.origin, None
+    if manifest.settings.renumber:
         real_ids = {str(line["number"]): line["id"] for line in read_json_lines(folder / IMAGE_IDS)}
+    elif (folder / RENAMED).exists():
+        real_ids = read_json(folder / RENAMED)
     return manifest.origin, real_ids
 
 
@@ -129,12 +169,15 @@ def _carried_by(file: FeatureFile) -> tuple[Origin | None, None]:
 def _walk(path: Path) -> Iterator[FeatureFile]:
     if not path.is_dir():
         if reader := _READERS.get(os.path.splitext(_PART_NUMBER.sub("", path.name))[1].lower()):
-            yield FeatureFile(path, reader)
+            yield FeatureFile(npy.feature_file(oscar.feature_file(path)), reader)
     elif data_file(path).exists():
         yield FeatureFile(path, mmf.read)
     elif (kind := kind_name(path)) not in (None, EXPORT.name):
         raise RegionfeatError(f"{path} is already a regionfeat {kind}; name the feature files themselves")
     elif path.resolve() not in (parent.resolve() for parent in path.parents):  # or it is a loop of links
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and not (child.is_dir() and kind_name(child) not in (None, EXPORT.name)):
+        children = [child for child in sorted(path.iterdir()) if not child.name.startswith(".")]
+        if not npy.hold_records([child for child in children if child.suffix == ".npy"]):
+            children = [child for child in children if child.suffix != ".npy"]
+        for child in children:
+            if not (child.is_dir() and kind_name(child) not in (None, EXPORT.name)):
                 yield from _walk(child)

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from regionfeat.data.errors import RegionfeatError, require_extra
+from regionfeat.data.exchange import m2
+from regionfeat.data.exchange.hdf5_datasets import filled_columns, present_columns, reserve
 from regionfeat.data.exchange.naming import trailing_numbers
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
+from regionfeat.data.exchange.sizes import corners_and_sides
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
 from regionfeat.data.io.files import NewFiles, read_json
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
@@ -32,14 +35,11 @@ _KNOWN = (
     _SIZES,
     *OPTIONAL_COLUMNS,
 )
-_ABSENT = -1  # fills the scores and label ids that an image lacks
 
 _log = logging.getLogger(__name__)
 
 
 class Hdf5Writer(OneFileWriter):
-    """The draft's datasets are laid out at the start, so workers fill their own bytes and never touch its structure."""
-
     layouts = ("fixed", "adaptive")
     file_name = "features.hdf5"
     patterns = (file_name, f"features{_INDEX_SUFFIX}")
@@ -59,7 +59,7 @@ class Hdf5Writer(OneFileWriter):
     def names(self, image_ids: Sequence[str]) -> list[str]:
         return trailing_numbers(image_ids)
 
-    def begin(self, draft: Path, store: Store) -> None:
+    def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         import h5py
 
         counts = store.index["regions"].to_numpy()
@@ -75,9 +75,7 @@ class Hdf5Writer(OneFileWriter):
             if self.layout == "adaptive":
                 file["pos_boxes"] = np.stack([counts.cumsum() - counts, counts.cumsum()], axis=1).astype("<i4")
             for name, (shape, dtype) in datasets.items():
-                options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-                options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-                file.create_dataset(name, shape, dtype, dcpl=options, fill_time="never")
+                reserve(file, name, shape, dtype)
 
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         import h5py
@@ -102,14 +100,12 @@ class Hdf5Writer(OneFileWriter):
 
 
 def _arrays(regions: Regions) -> dict[str, Any]:
-    sizes, present = np.array([[regions.width, regions.height]], "<i4"), optional_arrays(regions)
-    corners_and_sides = np.hstack([regions.boxes, regions.boxes[:, 2:] - regions.boxes[:, :2]])
     return {
         "image_features": regions.features.astype("<f4", copy=False),
         "image_bb": regions.boxes,
-        "spatial_features": corners_and_sides / np.tile(sizes, 3).astype("<f4"),
-        _SIZES: sizes,
-        **{name: present.get(name, np.full(len(regions), _ABSENT, dtype)) for name, dtype in OPTIONAL_COLUMNS.items()},
+        "spatial_features": corners_and_sides(regions),
+        _SIZES: np.array([[regions.width, regions.height]], "<i4"),
+        **filled_columns(regions),
     }
 
 
@@ -125,8 +121,10 @@ def read(path: Path) -> Iterator[Row]:
         elif "features" in datasets and "bboxes" in datasets:
             for image_id, row, facts in _gqa_index(path):
                 yield attempt(f"row {row}", image_id, partial(_gqa_fields, datasets, row, facts))
+        elif m2.is_m2s(file):
+            yield from m2.read(file)
         else:
-            raise RegionfeatError("it has neither image_features nor, as GQA's has, features and bboxes")
+            raise RegionfeatError("it has no image_features, nor GQA's features and bboxes, nor M2's NUMBER_features")
 
 
 def _index(path: Path) -> list[tuple[str, int]]:
@@ -150,8 +148,7 @@ def _fields(datasets: dict[str, Any], row: int) -> dict[str, Any]:
         fields["width"], fields["height"] = np.rint(boxes[:, 2:].max(axis=0) / shares.max(axis=0))
     elif not boxes.any():
         raise ValueError("it was never filled in")
-    columns = {name: datasets[name][rows] for name in OPTIONAL_COLUMNS if name in datasets}
-    return fields | {name: column for name, column in columns.items() if (column != _ABSENT).any()}
+    return fields | present_columns({name: datasets[name][rows] for name in OPTIONAL_COLUMNS if name in datasets})
 
 
 def _gqa_index(path: Path) -> list[tuple[str, int, dict[str, Any]]]:

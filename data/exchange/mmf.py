@@ -1,4 +1,4 @@
-"""mmf's LMDB: a pickled dict for each image, and a pickled list of their keys."""
+"""mmf's LMDB and ViLBERT's: a pickled dict for each image, and a pickled list of their keys."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +12,12 @@ import lmdb.verify
 import numpy as np
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.exchange.naming import UnfitIdError, stems
+from regionfeat.data.exchange.naming import UnfitIdError, numbers_or_stems, stems
 from regionfeat.data.exchange.pickles import dump_portably, load_plain
-from regionfeat.data.exchange.reading import Row, attempt
-from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
+from regionfeat.data.exchange.probabilities import VISUAL_GENOME_CLASSES, Classifier, best_objects
+from regionfeat.data.exchange.raw_arrays import decode_matrix, decode_shaped
+from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
@@ -29,6 +31,7 @@ class MmfWriter(OneFileWriter):
     file_name = "features.lmdb"
     patterns = (file_name,)
     one_worker = True
+    probabilities = "if asked"
 
     def names(self, image_ids: Sequence[str]) -> list[str]:
         names = stems(image_ids)
@@ -40,17 +43,51 @@ class MmfWriter(OneFileWriter):
                 raise UnfitIdError(f"mmf would find another record when asked for {name}")
         return names
 
-    def begin(self, draft: Path, store: Store) -> None:
+    def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         _write(draft, [])
 
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         named = zip(part.names, records, strict=True)
-        pairs = ((name.encode(), dump_portably(_record(name, regions), protocol=3)) for name, regions in named)
+        pairs = (
+            (name.encode(), dump_portably(self.record(name, regions, part.classifier), protocol=3))
+            for name, regions in named
+        )
         while batch := list(itertools.islice(pairs, _PER_TRANSACTION)):
             _write(self.draft(files.folder), batch)
 
     def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
         _write(draft, [(_KEYS, dump_portably([name.encode() for name in names], protocol=3))])
+
+    def record(self, name: str, regions: Regions, classifier: Classifier | None) -> dict[str, Any]:
+        return {
+            "feature_path": name,
+            "image_height": regions.height,
+            "image_width": regions.width,
+            "objects": None if regions.object_ids is None else regions.object_ids.astype(np.int64),
+            "cls_prob": classifier.probabilities(regions.features)[:, 1:] if classifier else None,
+            "bbox": regions.boxes,
+            **_shared_fields(regions),
+        }
+
+
+class VilbertWriter(MmfWriter):
+    layouts = ("vilbert",)
+    probabilities = "if known"  # Its loader for fine-tuning does without them.
+
+    def names(self, image_ids: Sequence[str]) -> list[str]:
+        if _KEYS.decode() in (names := numbers_or_stems(image_ids)):
+            raise UnfitIdError("ViLBERT would find its list of keys when asked for the image keys")
+        return names
+
+    def record(self, name: str, regions: Regions, classifier: Classifier | None) -> dict[str, Any]:
+        return {
+            "image_id": name,
+            "image_h": regions.height,
+            "image_w": regions.width,
+            "cls_prob": classifier.probabilities(regions.features) if classifier else None,
+            "boxes": regions.boxes,
+            **_shared_fields(regions),
+        }
 
 
 def _write(folder: Path, pairs: list[tuple[bytes, bytes]]) -> None:
@@ -60,18 +97,9 @@ def _write(folder: Path, pairs: list[tuple[bytes, bytes]]) -> None:
         put_all(environment, pairs)
 
 
-def _record(name: str, regions: Regions) -> dict[str, Any]:
-    return {
-        "feature_path": name,
-        "features": regions.features.astype(np.float32, copy=False),
-        "image_height": regions.height,
-        "image_width": regions.width,
-        "num_boxes": len(regions),
-        "objects": None if regions.object_ids is None else regions.object_ids.astype(np.int64),
-        "cls_prob": None,  # A store keeps only the best class's probability.
-        "bbox": regions.boxes,
-        **optional_arrays(regions),
-    }
+def _shared_fields(regions: Regions) -> dict[str, Any]:
+    columns = {name: getattr(regions, name) for name in OPTIONAL_COLUMNS}
+    return {"features": regions.features.astype(np.float32, copy=False), "num_boxes": len(regions), **columns}
 
 
 def data_file(path: Path) -> Path:
@@ -84,7 +112,7 @@ def read(path: Path) -> Iterator[Row]:
     with _reading(path) as transaction:
         listed = transaction.get(_KEYS)
     if listed is None:
-        raise RegionfeatError("it has no list of keys, so it is not in mmf's layout")
+        raise RegionfeatError("it has no list of keys, so it is not in mmf's or ViLBERT's layout")
     keys = [key if isinstance(key, bytes) else key.encode() for key in load_plain(bytes(listed))]
     for start in range(0, len(keys), _PER_TRANSACTION):
         with _reading(path) as transaction:
@@ -117,15 +145,27 @@ def _reading(path: Path) -> Iterator[lmdb.Transaction]:
 def _fields(value: Any) -> dict[str, Any]:
     if value is None:
         raise KeyError("record")
-    record = load_plain(value)
+    return record_fields(load_plain(value))
+
+
+def record_fields(record: dict[str, Any]) -> dict[str, Any]:
+    """Of the dict that mmf or ViLBERT keeps for an image, in an LMDB or a .npy file."""
+    features, boxes = first_of(record, "features", "image_feat"), first_of(record, "bbox", "boxes", "image_bboxes")
+    if features is None or boxes is None:
+        raise KeyError("features" if features is None else "boxes")
+    chances = record.get("cls_prob")
+    if isinstance(features, str | bytes):  # The first ViLBERT pickled a TSV's rows as they were.
+        count = int(record["num_boxes"])
+        features, boxes = decode_matrix(features, "features", count), decode_shaped(boxes, "boxes", count, 4)
+        chances = decode_shaped(chances, "cls_prob", count, VISUAL_GENOME_CLASSES) if chances else None
+    elif np.ndim(features) == 1:  # which ViLBERT's loader allows
+        boxes = np.reshape(boxes, (-1, 4))
+        features = np.reshape(features, (len(boxes), -1))
     fields = {name: record.get(name) for name in OPTIONAL_COLUMNS}
-    fields["object_ids"], chances = record.get("objects"), record.get("cls_prob")
-    if np.ndim(chances) == 2:  # Of 1,601 classes the first is the background, and `objects` counts it too.
-        chances = np.asarray(chances)[:, int(np.shape(chances)[1] == 1601) :]
-        fields["object_scores"] = chances.max(axis=1)
-        if fields["object_ids"] is None or chances.shape != np.shape(record["cls_prob"]):
-            fields["object_ids"] = chances.argmax(axis=1)
-    elif np.ndim(chances) == 1:
-        fields["object_scores"] = chances
-    sizes = {"width": record.get("image_width"), "height": record.get("image_height")}
-    return {**fields, "features": record["features"], "boxes": record["bbox"], **sizes}
+    if not OPTIONAL_COLUMNS.keys() <= record.keys():  # Our own have them all.
+        has_background = np.shape(chances)[1:] == (VISUAL_GENOME_CLASSES,)
+        fields |= best_objects(chances, has_background)
+        if record.get("objects") is not None and not has_background:  # or `objects` counts it too
+            fields["object_ids"] = record["objects"]
+    sizes = {"width": first_of(record, *WIDTHS), "height": first_of(record, *HEIGHTS)}
+    return {**fields, "features": features, "boxes": boxes, **sizes}

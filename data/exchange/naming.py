@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from regionfeat.data.annotations.image_ids import image_stem
+from regionfeat.data.annotations.image_ids import image_stem, published_number
 from regionfeat.data.errors import RegionfeatError
 
 _LONGEST_STEM = 200  # bytes, which leaves room in a file name and in an LMDB key
@@ -31,6 +31,12 @@ def stems(image_ids: Sequence[str]) -> list[str]:
         if not re.fullmatch(r'[^.\s"][^\x00-\x1f]*(?<!\s)', name) or len(name.encode()) > _LONGEST_STEM:
             raise UnfitIdError(f"this format names an image by its file's stem, and that of {image_id!r} will not do")
     return _distinct(names, image_ids)
+
+
+def numbers_or_stems(image_ids: Sequence[str]) -> list[str]:
+    """For readers that ask for a COCO photo by its number, and for any other by its name."""
+    pairs = zip(stems(image_ids), map(published_number, image_ids), strict=True)
+    return _distinct([str(number[1]) if number and number[0] == "coco" else stem for stem, number in pairs], image_ids)
 
 
 def _distinct(names: list[str], image_ids: Sequence[str]) -> list[str]:

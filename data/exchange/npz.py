@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from regionfeat.data.exchange import uniter
 from regionfeat.data.exchange.naming import stems, trailing_numbers
-from regionfeat.data.exchange.pickles import load_plain
-from regionfeat.data.exchange.reading import Row, attempt, first_of
+from regionfeat.data.exchange.npy import read_array
+from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
 from regionfeat.data.exchange.writing import ExportPart, Writer, optional_arrays
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
@@ -75,6 +76,8 @@ def _fields(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
         record |= {member.filename.removesuffix(".npy"): _array(archive, member) for member in archive.infolist()}
     record |= {**record.get("info", {}), **record}
+    if "norm_bb" in record:
+        record |= uniter.fields(record)
     features, boxes = first_of(record, "features", "x", "feat", "z"), first_of(record, "boxes", "bbox")
     if features is None:
         raise KeyError("features, x, feat or z")
@@ -89,19 +92,14 @@ def _fields(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     return {
         "features": features,
         "boxes": boxes,
-        "width": first_of(record, "width", "image_w"),
-        "height": first_of(record, "height", "image_h"),
+        "width": first_of(record, *WIDTHS),
+        "height": first_of(record, *HEIGHTS),
         **{name: first_of(record, name, _SYNONYMS.get(name, name)) for name in OPTIONAL_COLUMNS},
     }
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
-    """As `numpy.load`, but an object array goes through our own unpickler."""
     if member.file_size > _LARGEST_ARRAY:
         raise ValueError(f"its {member.filename} is over the limit of {_LARGEST_ARRAY >> 20} MB")
     with archive.open(member) as file:
-        version = np.lib.format.read_magic(file)
-        if version == (1, 0) and np.lib.format.read_array_header_1_0(file)[2].hasobject:
-            return load_plain(file.read())
-        file.seek(0)
-        return np.lib.format.read_array(file)
+        return read_array(file)

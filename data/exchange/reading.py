@@ -1,12 +1,15 @@
 """What every import format gives: rows that each hold an image, or the reason why not."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from regionfeat.data.exchange.sizes import extent
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 
+WIDTHS = ("width", "image_w", "image_width", "img_w")
+HEIGHTS = ("height", "image_h", "image_height", "img_h")
 _LARGEST_SIDE = 1 << 31
 
 
@@ -14,14 +17,14 @@ class Row(NamedTuple):
     place: str  # within its file, such as "line 7"
     id: str | None
     outcome: Regions | str
-    size_is_guessed: bool = False
+    classes: Sequence[str] | None = None  # where the file names its objects and gives no ids
 
 
 def attempt(place: str, image_id: str | None, fields: Callable[[], Mapping[str, Any]]) -> Row:
     """Read one image. `fields` gives values by the names that `Regions` has; a size may be None."""
     try:
         values = fields()
-        return Row(place, image_id, _checked(image_id, values), values["width"] is None or values["height"] is None)
+        return Row(place, image_id, _checked(image_id, values), values.get("classes"))
     except KeyError as error:
         return Row(place, image_id, f"it has no {error.args[0]}")
     except Exception as error:  # Zip, pickle, base64 and HDF5 each report damage in their own way.
@@ -49,10 +52,10 @@ def _checked(image_id: str | None, values: Mapping[str, Any]) -> Regions:
     for name, array in {"features": features, "boxes": boxes, **columns}.items():
         if not np.isfinite(array).all() or (name.endswith("_ids") and (array < 0).any()):
             raise ValueError(f"its {name} hold {'a negative number' if name.endswith('_ids') else 'NaN or infinity'}")
-    sizes = (values["width"], values["height"])
-    width, height = (
-        int(max(np.ceil(boxes[:, 2 + n].max()), 1) if side is None else side) for n, side in enumerate(sizes)
-    )
+    if boxes.shape[1:] != (4,) or not len(boxes):
+        raise ValueError(f"its boxes have the shape {boxes.shape}, not (N, 4)")
+    columns["size_is_guessed"] = guessed = values["width"] is None or values["height"] is None
+    width, height = extent(boxes) if guessed else (int(values["width"]), int(values["height"]))
     if not (0 < width < _LARGEST_SIDE and 0 < height < _LARGEST_SIDE):
         raise ValueError(f"its size is {width} by {height}")
     return Regions(image_id, width, height, features, boxes, scene_graph=values.get("scene_graph"), **columns)

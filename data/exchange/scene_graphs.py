@@ -37,7 +37,7 @@ class SceneGraphWriter(OneFileWriter):
             _log.info("The keys are whole image ids, since the files' stems will not do")
             return list(image_ids)
 
-    def begin(self, draft: Path, store: Store) -> None:
+    def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         draft.mkdir()
 
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:

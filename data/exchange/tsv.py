@@ -1,23 +1,25 @@
 """The original TSV and LXMERT's: an image on each line, with its arrays in base64."""
 
-import codecs
-import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import pybase64
+from numpy.typing import NDArray
 
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.exchange import oscar
 from regionfeat.data.exchange.naming import stems, trailing_numbers
-from regionfeat.data.exchange.reading import Row, attempt
+from regionfeat.data.exchange.probabilities import VISUAL_GENOME_CLASSES, best_objects
+from regionfeat.data.exchange.raw_arrays import decode_matrix, decode_shaped, encode
+from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt
+from regionfeat.data.exchange.tsv_lines import read_lines, text, whole_number
 from regionfeat.data.exchange.writing import ExportPart, Writer
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import NUMBERED_PART
-from regionfeat.data.regions import Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 
 # After the id. LXMERT has the height first.
 _ORIGINAL = ("width", "height", "count", "boxes", "features")
@@ -25,19 +27,18 @@ _LXMERT = (
     *("height", "width", "object_ids", "object_scores", "attribute_ids", "attribute_scores"),
     *("count", "boxes", "features"),
 )
-_LAYOUTS = {1 + len(columns): columns for columns in (_ORIGINAL, _LXMERT)}
 _INTEGERS = ("width", "height", "count")
-_ID_HEADINGS = ("image_id", "img_id")
 _HEADINGS = {
-    **{"image_w": "width", "img_w": "width", "image_h": "height", "img_h": "height", "num_boxes": "count"},
+    **dict.fromkeys(WIDTHS, "width"),
+    **dict.fromkeys(HEIGHTS, "height"),
+    **{"num_boxes": "count", "bbox": "boxes"},
     **{"objects_id": "object_ids", "objects_conf": "object_scores"},
     **{"attrs_id": "attribute_ids", "attrs_conf": "attribute_scores"},
 }
-_LONGEST_LINE = 1 << 28
-
-
-def _dtype(column: str) -> str:
-    return "<i8" if column.endswith("_ids") else "<f4"
+_FURTHER = "further"  # a column that no header names
+_NAME_THEM = (
+    "add a header line that names its columns, among them image_id, image_w, image_h, num_boxes, boxes, features"
+)
 
 
 class TsvWriter(Writer):
@@ -68,73 +69,61 @@ def _encoded(regions: Regions, column: str) -> bytes:
     if column in _INTEGERS:
         return str(value).encode()
     array = np.zeros(len(regions)) if value is None else value
-    return pybase64.b64encode(np.ascontiguousarray(array, _dtype(column)).data)
+    return encode(array, "<i8" if column.endswith("_ids") else "<f4")
 
 
 def read(path: Path) -> Iterator[Row]:
+    if oscar.is_oscars(path):
+        yield from oscar.read(path)
+        return
     columns = None  # those of the header, or of the first intact row
-    with path.open("rb", buffering=1 << 20) as file:
-        for number in itertools.count(1):
-            if not (line := file.readline(_LONGEST_LINE)):
-                return
-            if len(line) == _LONGEST_LINE:
-                raise RegionfeatError(f"line {number} is over the limit of {_LONGEST_LINE >> 20} MB")
-            cells = _cells(line.removeprefix(codecs.BOM_UTF8))
-            image_id = re.sub(r"^([0-9]+)\.0$", r"\1", _text(cells[0])) if cells else ""
-            if image_id.lower() in _ID_HEADINGS:
-                columns = tuple(_HEADINGS.get(name, name) for name in map(str.lower, map(_text, cells[1:])))
-                if not set(_ORIGINAL) <= set(columns) <= set(_LXMERT):
-                    raise RegionfeatError(f"the header on line {number} has the columns of neither layout")
-            elif cells:
-                named = len(cells) > 1 and image_id.isprintable()
-                row = attempt(f"line {number}", image_id if named else None, partial(_fields, cells[1:], columns))
-                if isinstance(row.outcome, Regions):
-                    columns = columns or _LAYOUTS[len(cells)]
-                yield row
+    for line in read_lines(path):
+        if line.is_header:
+            columns = tuple(_HEADINGS.get(name, name) for name in map(str.lower, map(text, line.cells)))
+            if absent := [name for name in _ORIGINAL if name not in columns]:
+                raise RegionfeatError(f"the header on line {line.number} has no column for the {absent[0]}")
+        else:
+            row = attempt(f"line {line.number}", line.id, partial(_fields, line.cells, columns))
+            if isinstance(row.outcome, Regions):
+                columns = columns or _layout(line.cells)
+            yield row
 
 
-def _text(cell: memoryview) -> str:
-    return bytes(cell[:4096]).decode(errors="replace")
-
-
-def _cells(line: bytes) -> list[memoryview]:
-    """Views, since a row is most of a megabyte. Python 3 made the original writer wrap its fields as b'...'."""
-    cells, start, whole = [], 0, memoryview(line)
-    while start < len(line):
-        tab = line.find(b"\t", start)
-        cell = whole[start : len(line) if tab < 0 else tab]
-        start += len(cell) + 1
-        while cell and cell[-1] in b"\r\n ":
-            cell = cell[:-1]
-        while cell and cell[0] in b" ":
-            cell = cell[1:]
-        for opening in (b'"', b"b'"):
-            if bytes(cell[: len(opening)]) == opening and cell[-1] == opening[-1]:
-                cell = cell[len(opening) : -1]
-        cells.append(cell)
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _layout(cells: list[memoryview]) -> tuple[str, ...]:
+    """Known by where the count of boxes is."""
+    for columns in (_ORIGINAL, _LXMERT):
+        if len(cells) >= len(columns) and whole_number(cells[columns.index("count")]) is not None:
+            return (*columns, *[_FURTHER] * (len(cells) - len(columns)))
+    raise ValueError(f"its {1 + len(cells)} columns are in no layout that is known; if it is whole, {_NAME_THEM}")
 
 
 def _fields(cells: list[memoryview], expected: tuple[str, ...] | None) -> dict[str, Any]:
-    columns = expected or _LAYOUTS.get(1 + len(cells), ())
-    if len(cells) != len(columns) or not cells:
-        raise ValueError(f"it has {1 + len(cells)} columns, not {1 + len(expected) if expected else '6 or 10'}")
+    columns = expected or _layout(cells)
+    if len(cells) != len(columns):
+        raise ValueError(f"it has {1 + len(cells)} columns, not {1 + len(columns)}")
     named = dict(zip(columns, cells, strict=True))
-    fields: dict[str, Any] = {}
-    for name in sorted(columns, key=lambda name: name not in _INTEGERS):
-        try:
-            if name in _INTEGERS:
-                fields[name] = int(bytes(named[name]).removesuffix(b".0"))
-            else:
-                array = np.frombuffer(pybase64.b64decode(named[name], validate=True), _dtype(name))
-                fields[name] = array.reshape(fields["count"], *{"boxes": [4], "features": [-1]}.get(name, []))
-        except ValueError:
-            raise ValueError(f"its {name} field is cut short or garbled") from None
+    fields: dict[str, Any] = {name: whole_number(named[name]) for name in _INTEGERS}
+    if garbled := [name for name in _INTEGERS if fields[name] is None]:
+        raise ValueError(f"its {garbled[0]} field is cut short or garbled")
+    count = fields["count"]
+    fields["boxes"] = decode_shaped(named["boxes"], "boxes", count, 4)
+    fields["features"] = features = decode_matrix(named["features"], "features", count)
+    further = [cell for name, cell in zip(columns, cells, strict=True) if name in (_FURTHER, "cls_prob")]
+    # Some writers put their further columns before the features.
+    if _FURTHER in columns and (features.shape[1] == 1 or _are_probabilities(features)):
+        raise ValueError(f"it has labels or probabilities where its features should be; {_NAME_THEM}")
+    for cell in further:
+        with suppress(ValueError):  # It holds something else.
+            if _are_probabilities(chances := decode_shaped(cell, "cls_prob", count, VISUAL_GENOME_CLASSES)):
+                fields |= best_objects(chances)
+    fields |= {name: decode_shaped(named[name], name, count) for name in OPTIONAL_COLUMNS if name in named}
     for kind in ("object", "attribute"):  # Writers put zeros for what they lack.
         if {f"{kind}_ids", f"{kind}_scores"} <= fields.keys() and not fields[f"{kind}_scores"].any():
             del fields[f"{kind}_scores"]
             if not fields[f"{kind}_ids"].any():
                 del fields[f"{kind}_ids"]
     return fields
+
+
+def _are_probabilities(matrix: NDArray[Any]) -> bool:
+    return bool(matrix.min() >= 0 and np.allclose(matrix.sum(axis=1, dtype=np.float64), 1, atol=0.01))

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.exchange.probabilities import Classifier
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.schemas import Origin
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
@@ -26,6 +27,7 @@ class ExportPart(NamedTuple):
     first_region: int
     origin: Origin
     questions: pa.Table | None = None  # a row for each of `image_ids`
+    classifier: Classifier | None = None  # which the worker adds, if the export has weights
 
 
 class Writer(ABC):
@@ -35,10 +37,11 @@ class Writer(ABC):
     patterns: ClassVar[tuple[str, ...]]  # of the files that it writes, and so that --overwrite deletes
     lacks: ClassVar[str | None] = "scene graphs"
     takes_questions: ClassVar[bool] = False
+    # When it writes class probabilities: with --weights, whenever there are weights, or it cannot do without.
+    probabilities: Literal["never", "if asked", "if known", "needed"] = "never"
+    classes = 0  # their columns, once the weights are chosen
 
     def __init__(self, store: Store, layout: str | None, features: bool) -> None:
-        if layout is not None and layout not in self.layouts:
-            raise SettingError(f"this format's layouts are {', '.join(self.layouts) or 'one alone'}, not {layout!r}")
         if not (features or self.takes_questions):
             raise SettingError("only parquet and webdataset can be written without features")
         self.layout, self.features = layout or next(iter(self.layouts), None), features
@@ -62,10 +65,9 @@ class OneFileWriter(Writer):
         return folder / f".{self.file_name}{DRAFT_SUFFIX}"
 
     @abstractmethod
-    def begin(self, draft: Path, store: Store) -> None:
+    def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         """Make an empty draft."""
 
-    @abstractmethod
     def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
         """Complete the draft, and write what goes beside it; or write the file itself from the draft."""
 

@@ -43,6 +43,8 @@ class StoreManifest(Manifest, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()  # such as "3/8"
     numbers: Naming | None = None
     gaps: dict[str, str] = {}  # see `store/gaps.py`
+    guessed_sizes: bool = False  # whether any record's size is a guess
+    photos: str | None = None  # the folder in which `import` looks up sizes
 
 
 class AnnotationSummary(Fields, frozen=True):
@@ -204,6 +206,7 @@ class ExportSettings(Fields, frozen=True):
     features: bool
     records: str = field(name="the records' digest")
     questions: str | None = field(name="the questions' digest")
+    weights: str | None = field(default=None, name="the weights' digest")  # if they gave class probabilities
 
 
 class Origin(Fields, frozen=True):
@@ -214,6 +217,7 @@ class Origin(Fields, frozen=True):
     numbers: Naming | None = None  # the data set that numbers the images, if the ids are bare numbers
     partial: tuple[str, ...] = ()
     parts: int = 0
+    guessed_sizes: bool = False
 
 
 class ExportManifest(Manifest, frozen=True, kw_only=True):

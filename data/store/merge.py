@@ -113,6 +113,7 @@ def _manifest(manifests: Sequence[StoreManifest]) -> StoreManifest:
         weights=next((manifest.weights for manifest in manifests if manifest.weights), None),
         precision=min(precisions - {"fp32"} or precisions, default=None),  # It is exact only if all of them are.
         numbers=numbers.pop() if len(numbers) == 1 else None,
+        guessed_sizes=any(manifest.guessed_sizes for manifest in manifests),
         parts=tuple(sorted({part for manifest in manifests for part in manifest.parts})),
     )
 

@@ -18,8 +18,8 @@ from regionfeat.data.regions import (
     SceneObject,
 )
 
-# Width, height, regions, feature width, bytes per feature, a bit per optional column. 32 bytes keep arrays aligned.
-_HEADER = struct.Struct("<6I8x")
+# Width, height, regions, feature width, bytes per feature, a bit per optional column, whether the size is a guess.
+_HEADER = struct.Struct("<7I4x")  # 32 bytes keep arrays aligned.
 
 
 class EncodedImage(NamedTuple):
@@ -45,16 +45,17 @@ def encode_regions(regions: Regions) -> bytes:
             present |= 1 << bit
             columns.append(column.astype(dtype))
     features = regions.features.astype(regions.features.dtype.newbyteorder("<"), copy=False)
-    header = _HEADER.pack(regions.width, regions.height, *features.shape, features.itemsize, present)
+    size = regions.width, regions.height
+    header = _HEADER.pack(*size, *features.shape, features.itemsize, present, regions.size_is_guessed)
     return b"".join([header, *(column.tobytes() for column in columns), np.ascontiguousarray(features).data])
 
 
 def decode_regions(record: bytearray, image_id: str, labels: Labels, scene_graph: GraphToCome) -> Regions:
     """The arrays are views of `record`."""
-    width, height, count, feature_width, itemsize, present = _HEADER.unpack_from(record)
+    width, height, count, feature_width, itemsize, present, guessed = _HEADER.unpack_from(record)
     boxes = np.ndarray((count, 4), "<f4", record, _HEADER.size)
     offset = _HEADER.size + boxes.nbytes
-    columns = {}
+    columns: dict[str, Any] = {"size_is_guessed": bool(guessed)}
     for bit, (name, dtype) in enumerate(OPTIONAL_COLUMNS.items()):
         if present >> bit & 1:
             columns[name] = np.ndarray(count, dtype, record, offset)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class Family(ABC):
     name: str
     preprocessing: str
+    classifier: str  # the checkpoint's layer from a feature to its classes
+    has_background = True  # as that layer's last class
     candidates: int = 0
     nms_iou: float | None = None
     graph_confidence = 0.2  # a region under this stays out of the scene graph
@@ -38,6 +40,7 @@ class Family(ABC):
 class FasterRcnn(Family):
     name, preprocessing = "visual-genome-frcnn", "BGR 0-255 less Caffe's means, bilinear"
     candidates, nms_iou, has_engines = 300, 0.3, True
+    classifier = "roi_heads.box_predictor.cls_score"
 
     def load(self, recipe: "Recipe", device: "torch.device", precision: "Precision") -> "Detector":
         from regionfeat.extract.detectors.faster_rcnn import VisualGenomeDetector
@@ -68,6 +71,7 @@ class FasterRcnn(Family):
 class DetrFamily(Family):
     name, preprocessing = "detr", "RGB standardised as ImageNet, antialiased bilinear"
     candidates, graph_confidence = 100, 0.5  # It needs no NMS, but its weaker queries mostly repeat better ones.
+    classifier = "class_labels_classifier"
 
     def check(self, settings: ExtractionSettings) -> None:
         if settings.grid or settings.given_boxes:
@@ -84,6 +88,7 @@ class DetrFamily(Family):
 class ImageNetClassifier(Family):
     name, preprocessing = "imagenet-resnet", "RGB standardised as its config says, antialiased bicubic"
     size = 448  # as in the co-attention paper
+    classifier, has_background = "fc", False
 
     def check(self, settings: ExtractionSettings) -> None:
         if not settings.grid:

@@ -35,6 +35,8 @@ def find_boxes(paths: Sequence[Path], images: Mapping[str, str]) -> dict[str, Gi
         image_ids = finder.find_all(Reference(name, numbered.get(name) or "any") for name in store)
         for reference, image_id in image_ids.items():
             if image_id and len(regions := store[reference]):
+                if regions.size_is_guessed and regions.width == regions.height == 1:
+                    raise RegionfeatError(f"{store.path} has boxes from 0 to 1; import it again with --photos")
                 size = (regions.width, regions.height) if store.manifest.weights else None  # An import may guess.
                 add(image_id, GivenBoxes(regions.boxes.copy(), size))
     files = [path for path in paths if path not in stores]

@@ -22,11 +22,7 @@ def biased(name: str, *shape: int) -> Shapes:
 
 def load_checkpoint(path: Path, shapes: Shapes, device: torch.device) -> dict[str, Tensor]:
     """Return exactly the tensors named in `shapes`, as float32."""
-    state = {name: tensor for name, tensor in _read(path).items() if not name.endswith("num_batches_tracked")}
-    if family := _foreign_family(state):
-        raise RegionfeatError(
-            f"{path} is {family}. Use {VISUAL_GENOME_WEIGHTS}, or UNC's faster_rcnn_from_caffe_attr.pkl"
-        )
+    state = _known_state(path)
     faults = [f"{name} is missing" for name in shapes if name not in state]
     for name, tensor in state.items():
         if name not in shapes:
@@ -42,6 +38,23 @@ def load_checkpoint(path: Path, shapes: Shapes, device: torch.device) -> dict[st
             "Use a checkpoint in the hub's layout"
         )
     return {name: tensor.to(device, torch.float32) for name, tensor in state.items()}
+
+
+def load_layer(path: Path, name: str) -> tuple[Tensor, Tensor]:
+    """One layer's weight and bias, as float32. Except of a .pkl, the rest is mapped and never read."""
+    state = _known_state(path)
+    if not {f"{name}.weight", f"{name}.bias"} <= state.keys():
+        raise RegionfeatError(f"{path} has no layer {name}. Use a checkpoint in the hub's layout")
+    return state[f"{name}.weight"].detach().float(), state[f"{name}.bias"].detach().float()
+
+
+def _known_state(path: Path) -> dict[str, Tensor]:
+    state = {name: tensor for name, tensor in _read(path).items() if not name.endswith("num_batches_tracked")}
+    if family := _foreign_family(state):
+        raise RegionfeatError(
+            f"{path} is {family}. Use {VISUAL_GENOME_WEIGHTS}, or UNC's faster_rcnn_from_caffe_attr.pkl"
+        )
+    return state
 
 
 def _foreign_family(state: dict[str, Tensor]) -> str | None:

@@ -15,19 +15,30 @@ from msgspec.structs import replace
 from regionfeat.data.annotations.records import UNITS
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.exchange.formats import WRITERS
+from regionfeat.data.exchange.formats import WRITERS, writer_of
 from regionfeat.data.exchange.receipts import FINAL, is_receipted, write_receipt
 from regionfeat.data.exchange.writing import DRAFT_SUFFIX, ExportPart, OneFileWriter, Writer
-from regionfeat.data.io.files import NewFiles, digest, output_path, publish, read_json, remove, temporary_path
+from regionfeat.data.io.files import (
+    NewFiles,
+    digest,
+    output_path,
+    publish,
+    read_json,
+    remove,
+    temporary_path,
+    write_json,
+)
 from regionfeat.data.io.locations import is_remote, location
 from regionfeat.data.manifests.fingerprint import require_same
-from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
+from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, RENAMED, kind_name, staged
 from regionfeat.data.manifests.schemas import ExportManifest, ExportSettings, Origin
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.numbering import store_numbering
 from regionfeat.data.store.reader import Store
+from regionfeat.extract.weights.finding import Weights
 from regionfeat.pipelines.export.job import ExportJob
+from regionfeat.pipelines.export.weights import choose_weights
 from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
 
 _SCENE_COLUMNS = ("nodes", "edges", "hyperedges")
@@ -48,6 +59,7 @@ def export(
     out: str | os.PathLike[str],
     *,
     layout: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
     shard_size: int = SHARD_SIZE,
     renumber: bool = False,
     features: bool = True,
@@ -61,9 +73,11 @@ def export(
 
     Args:
         source: a store, or for "parquet" and "webdataset" also a dataset.
-        format: "parquet", "webdataset", "tsv", "lxmert-tsv", "hdf5", "npz", "mmf-lmdb" or "scene-graphs".
+        format: "parquet", "webdataset", "tsv", "lxmert-tsv", "oscar-tsv", "hdf5", "npz", "mmf-lmdb" or
+            "scene-graphs".
         out: the folder to write, or to finish.
-        layout: one of the format's layouts, for "hdf5" and "npz".
+        layout: one of the format's layouts, for "hdf5", "npz" and "mmf-lmdb".
+        weights: the detector whose classifier gives class probabilities. By default it is the store's own.
         shard_size: the most images or questions in a part.
         renumber: number the images from 0, and list their ids in image_ids.jsonl.
         features: False leaves them out of "parquet" and "webdataset".
@@ -86,7 +100,8 @@ def export(
         require_unmixed(graph_origins(store.index), str(store.path))  # as after a stopped `extract --relations`
     if not store:
         raise RegionfeatError(f"{store.path} holds no images")
-    writer, runner_options = WRITERS[format](store, layout, features), RunnerOptions(workers, scheduler, beam_options)
+    writer = writer_of(format, layout)(store, layout, features)
+    runner_options = RunnerOptions(workers, scheduler, beam_options)
     one_worker = isinstance(writer, OneFileWriter) and (writer.one_worker or is_remote(out))
     if one_worker and (workers or scheduler or beam_options):
         _log.info("%s takes one writer at a time, so it is written by this process", format)
@@ -95,25 +110,33 @@ def export(
     names = list(map(str, range(len(image_ids)))) if renumber else writer.names(image_ids)
     if writer.lacks and store.index["graph_source"].null_count < len(store):
         _log.info("%s has no place for %s", format, writer.lacks)
+    if store.manifest.guessed_sizes:
+        _log.warning("Some image sizes are guesses, which other tools will take as fact. See `import --photos`")
+    if detector := choose_weights(store, writer, weights):
+        writer.classes = 1 + len(detector.labels.objects)
 
     records = digest([(image_id, store.checksums(image_id)) for image_id in dict.fromkeys(image_ids)])
     questions = dataset.digest() if dataset else None
-    settings = ExportSettings(format, writer.layout, shard_size, renumber, features, records, questions)
+    sha256 = detector.sha256() if detector else None
+    settings = ExportSettings(format, writer.layout, shard_size, renumber, features, records, questions, sha256)
     # A dataset lacks the questions that were left out, and still has every image that it names.
     lacking = dataset.manifest.partial if dataset else tuple(store.gaps.values())
     gaps, part_count = dataset.gaps if dataset else store.omissions(), math.ceil(len(image_ids) / shard_size)
     origin = Origin(store.manifest.fingerprint, (*store.labels,), store_numbering(store), lacking, part_count)
+    origin = replace(origin, guessed_sizes=store.manifest.guessed_sizes)
     manifest = ExportManifest(complete=False, partial=tuple(gaps), settings=settings, origin=origin)
     parts = list(_parts(store, image_ids, names, shard_size, origin))
 
     def write_into(folder: Path) -> int:
         EXPORT.write_manifest(folder, manifest)
-        written = _write(store, dataset, writer, folder, parts, runner_options)
+        written = _write(store, dataset, writer, detector, folder, parts, runner_options)
         if renumber:
             with NewFiles(folder) as files, files.create(IMAGE_IDS).open("w") as file:
                 file.writelines(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
+        elif names != image_ids:
+            write_json(folder / RENAMED, dict(zip(names, image_ids, strict=True)))
         EXPORT.write_manifest(folder, replace(manifest, complete=True))
         return written
 
@@ -157,11 +180,13 @@ def _own_files(out: Path, manifest: ExportManifest) -> list[Path]:
     return receipted + [path for pattern in patterns for path in out.glob(pattern)]
 
 
-def _write_here_and_upload(store: Store, writer: OneFileWriter, out: Path, parts: list[ExportPart]) -> int:
+def _write_here_and_upload(
+    store: Store, writer: OneFileWriter, weights: Weights | None, out: Path, parts: list[ExportPart]
+) -> int:
     """An object cannot be filled a part at a time."""
     (here := temporary_path(out)).mkdir()
     try:
-        rows = _write(store, None, writer, here, parts, RunnerOptions())
+        rows = _write(store, None, writer, weights, here, parts, RunnerOptions())
         for name in writer.patterns:
             for file in sorted((here / name).iterdir()) if (here / name).is_dir() else [here / name]:
                 publish(file, out / str(file.relative_to(here)))
@@ -175,6 +200,7 @@ def _write(
     store: Store,
     dataset: Dataset | None,
     writer: Writer,
+    weights: Weights | None,
     out: Path,
     parts: list[ExportPart],
     runner_options: RunnerOptions,
@@ -182,19 +208,20 @@ def _write(
     """Write what is missing, and return its count of rows."""
     receipts = out / RECEIPTS
     if isinstance(writer, OneFileWriter):
+        names = [name for part in parts for name in part.names]
         if is_receipted(out, FINAL):
             remove(writer.draft(out))
             return 0
         if is_remote(out):
-            return _write_here_and_upload(store, writer, out, parts)
+            return _write_here_and_upload(store, writer, weights, out, parts)
         remove(out / writer.file_name)
         if not (receipts.exists() and writer.draft(out).exists()):  # `receipts` is made once the draft is whole
             remove(receipts)
             remove(writer.draft(out))
-            writer.begin(writer.draft(out), store)
+            writer.begin(writer.draft(out), store, names)
     receipts.mkdir(exist_ok=True)
 
-    job = ExportJob(store.path, out.resolve(), writer)
+    job = ExportJob(store.path, out.resolve(), writer, weights)
     pending = [part for part in parts if not is_receipted(out, part.number)]
     rows = sum(len(part.names) for part in pending)
     if pending:
@@ -203,7 +230,7 @@ def _write(
             runner.run(job, units)
     if isinstance(writer, OneFileWriter):
         with NewFiles(out) as files:
-            writer.finish(writer.draft(out), [name for part in parts for name in part.names], files)
+            writer.finish(writer.draft(out), names, files)
         if not (out / writer.file_name).exists():
             publish(writer.draft(out), out / writer.file_name)
         write_receipt(out, FINAL, writer.patterns)

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, shortened, show_partial
 from regionfeat.commands.options import (
+    LOCAL_PATH,
     PATH,
     BeamCommand,
     given_settings,
@@ -82,6 +83,7 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
     help="What to call these features. Stores with one name are interchangeable.  [default: from the files]",
 )
 @click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
+@click.option("--photos", type=LOCAL_PATH, metavar="FOLDER", help="The photos, for image sizes that the files lack.")
 @click.option(
     "--numbers", type=click.Choice(NUMBERINGS), help="Whose numbers the ids are.  [default: as the files' names say]"
 )
@@ -89,7 +91,7 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
 @overwrite_option
 @click.pass_context
 def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Make a store from TSV, HDF5, npz, mmf LMDB or Parquet features."""
+    """Make a store from TSV, HDF5, npz, npy, LMDB or Parquet features."""
     report = regionfeat.import_features(files, out, **options)
     others = {"already stored": report.already_stored, "repeated": report.repeated, "failed": len(report.failed)}
     _account(
@@ -107,11 +109,16 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
     "--format",
     required=True,
     metavar="NAME",
-    help="parquet, webdataset, tsv, lxmert-tsv, hdf5, npz, mmf-lmdb or scene-graphs.",
+    help="parquet, webdataset, tsv, lxmert-tsv, oscar-tsv, hdf5, npz, mmf-lmdb or scene-graphs.",
 )
 @click.option("--out", required=True, type=PATH, metavar="FOLDER", help="The folder to write or finish.")
 @click.option(
-    "--layout", metavar="NAME", help="hdf5: fixed or adaptive. npz: plain, openvqa, openvqa-gqa or captioning."
+    "--layout",
+    metavar="NAME",
+    help="hdf5: fixed, adaptive or m2. npz: plain, openvqa, openvqa-gqa, captioning or uniter. mmf-lmdb: vilbert.",
+)
+@click.option(
+    "--weights", metavar="W", help="The detector whose classifier gives class probabilities.  [default: the store's]"
 )
 @click.option("--renumber", is_flag=True, help="Number the images from 0, where the format cannot hold their ids.")
 @click.option("--features/--no-features", default=True, help="parquet and webdataset can leave the features out.")

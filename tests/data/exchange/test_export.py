@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import regionfeat
-from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.formats import WRITERS
@@ -32,7 +31,7 @@ from tests.builders import (
 )
 
 IMPORTABLE = [
-    *((name, None) for name in ("parquet", "tsv", "lxmert-tsv", "hdf5", "mmf-lmdb")),
+    *((name, None) for name in ("parquet", "tsv", "lxmert-tsv", "oscar-tsv", "hdf5", "mmf-lmdb")),
     ("hdf5", "adaptive"),
     *(("npz", layout) for layout in WRITERS["npz"].layouts),
 ]
@@ -42,8 +41,8 @@ def round_trip(store, format, layout, folder):
     regionfeat.export(store, format, folder / "out", layout=layout, shard_size=3)
     assert regionfeat.import_features(folder / "out", folder / "back").failed == []
     before, after = regionfeat.open_store(store), regionfeat.open_store(folder / "back")
-    assert len(before) == len(after)
-    return [(regions, after[ImageFinder(after).find(image_id, "any")]) for image_id, regions in before.items()]
+    assert (list(before), before.fingerprint) == (list(after), after.fingerprint)
+    return [(regions, after[image_id]) for image_id, regions in before.items()]
 
 
 def assert_same_arrays(before, after, format):

@@ -1,0 +1,196 @@
+"""Oscar's and VinVL's TSV. A feature ends in its box, as six shares, and files beside it hold labels and sizes."""
+
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pybase64
+from numpy.typing import NDArray
+
+from regionfeat.data.exchange.naming import numbers_or_stems
+from regionfeat.data.exchange.probabilities import Classifier, best_objects
+from regionfeat.data.exchange.raw_arrays import decode_matrix, encode
+from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
+from regionfeat.data.exchange.sizes import are_shares, corners_and_sides
+from regionfeat.data.exchange.tsv_lines import Line, read_lines, text, whole_number
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
+from regionfeat.data.io.files import NewFiles
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.store.reader import Store
+
+_KINDS = ("feature", "label", "hw")
+_NAME = re.compile(r"(|.*[._])(features?|predictions|labels?|hw|img|linelist)\.tsv")
+_WITH_FEATURES = ("feature", "features", "predictions")  # The last has them only if it is alone.
+_DESCRIBING = ("hw", "predictions", "label", "labels")
+_SLACK = 0.05  # in a share, since some writers count both end pixels
+
+
+class OscarWriter(OneFileWriter):
+    """The draft is a folder of pieces."""
+
+    file_name = "all.feature.tsv"
+    patterns = (*(f"all.{kind}.{suffix}" for kind in _KINDS for suffix in ("tsv", "lineidx")), "all.yaml")
+
+    def __init__(self, store: Store, layout: str | None, features: bool) -> None:
+        super().__init__(store, layout, features)
+        self.probabilities = "if asked" if store.labels.objects else "if known"
+
+    def names(self, image_ids: Sequence[str]) -> list[str]:
+        return numbers_or_stems(image_ids)
+
+    def begin(self, draft: Path, store: Store, names: list[str]) -> None:
+        draft.mkdir()
+
+    def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
+        stem = f"{self.draft(files.folder).name}/{part.number:09}"
+        with ExitStack() as stack:
+            pieces = [stack.enter_context(files.create(f"{stem}.{kind}").open("wb")) for kind in _KINDS]
+            for name, regions in zip(part.names, records, strict=True):
+                size = [{"height": regions.height, "width": regions.width}]
+                values = _feature_cell(regions), _tags(regions, part.classifier), size
+                for piece, value in zip(pieces, values, strict=True):
+                    piece.write(f"{name}\t{json.dumps(value)}\n".encode())
+
+    def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
+        for kind in _KINDS:
+            with (joined := files.create(f"all.{kind}.tsv")).open("wb") as file:
+                for path in sorted(draft.glob(f"*.{kind}")):
+                    with path.open("rb") as piece:
+                        shutil.copyfileobj(piece, file)
+            files.create(f"all.{kind}.lineidx").write_text("".join(f"{line.offset}\n" for line in read_lines(joined)))
+        files.create("all.yaml").write_text("".join(f"{kind}: all.{kind}.tsv\n" for kind in _KINDS))
+
+
+def _feature_cell(regions: Regions) -> dict[str, Any]:
+    """Oscar reads the first two keys. The rest bring the image back whole."""
+    features = encode(np.hstack([regions.features, corners_and_sides(regions)]), "<f4").decode()
+    arrays = {name: array.tolist() for name, array in {"boxes": regions.boxes, **optional_arrays(regions)}.items()}
+    return {"num_boxes": len(regions), "features": features, "width": regions.width, "height": regions.height, **arrays}
+
+
+def _tags(regions: Regions, classifier: Classifier | None) -> list[dict[str, Any]]:
+    if regions.object_ids is not None and regions.labels.objects:
+        names, scores = regions.objects, regions.object_scores
+    elif classifier:
+        best = best_objects(classifier.probabilities(regions.features))
+        names, scores = [classifier.names[index] for index in best["object_ids"]], best["object_scores"]
+    else:
+        return []
+    scores = np.ones(len(regions)) if scores is None else scores
+    rows = zip(names, scores.tolist(), regions.boxes.tolist(), strict=True)
+    return [{"class": name, "conf": score, "rect": box} for name, score, box in rows]
+
+
+def feature_file(path: Path) -> Path:
+    """The file that this one describes, if it does so, or else itself."""
+    return next(iter(_siblings(path, _WITH_FEATURES)), path)
+
+
+def is_oscars(path: Path) -> bool:
+    """Its lines are an id and JSON, or an id, a count and features. The other layouts have a size there."""
+
+    def is_so(cells: list[memoryview]) -> bool:
+        if len(cells) == 1:
+            return text(cells[0]).startswith(("{", "["))
+        return len(cells) == 2 and whole_number(cells[0]) is not None and whole_number(cells[1]) is None
+
+    return any(is_so(line.cells) for line in itertools.islice(read_lines(path), 3))
+
+
+def read(path: Path) -> Iterator[Row]:
+    sides = {
+        side: {line.id: line.offset for line in read_lines(side)}
+        for side in _siblings(path, _DESCRIBING)
+        if side != path
+    }
+    last = 0
+    for line in read_lines(path):
+        last = line.number
+        if not line.is_header:
+            yield attempt(f"line {line.number}", line.id, partial(_fields, line, sides))
+    if (index := path.with_suffix(".lineidx")).exists() and last < (listed := len(index.read_bytes().split())):
+        yield Row("", None, f"it ends at line {last:,}, but {index.name} lists {listed:,}")
+
+
+def _siblings(path: Path, kinds: Sequence[str]) -> list[Path]:
+    match = _NAME.fullmatch(path.name)
+    return [file for kind in kinds if match and (file := path.with_name(f"{match[1]}{kind}.tsv")).exists()]
+
+
+def _fields(line: Line, sides: dict[Path, dict[str | None, int]]) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for side, offsets in sides.items():
+        if line.id in offsets:
+            facts = _facts(next(read_lines(side, offsets[line.id])).cells, side.name) | facts
+    facts |= _facts(line.cells, "it")
+    objects = facts.get("objects") or []
+    if "features" in facts:
+        features = decode_matrix(facts["features"], "features", int(facts["num_boxes"]))
+    elif objects and "feature" in objects[0]:  # as VinVL's detector writes them
+        features = decode_matrix(_joined(objects), "features", len(objects))
+    else:
+        raise KeyError("features")
+    if "boxes" in facts and "width" in facts:  # our own
+        own = {name: facts.get(name) for name in ("boxes", "width", "height", *OPTIONAL_COLUMNS)}
+        return {"features": features[:, :-6], **own}
+
+    rects = _column(objects, "rect") if len(objects) == len(features) else None
+    labels = {"object_scores": _column(objects, "conf"), "classes": _column(objects, "class")}
+    fields = {"width": first_of(facts, *WIDTHS), "height": first_of(facts, *HEIGHTS)}
+    if not _ends_in_boxes(features):
+        if rects is None:
+            raise KeyError("boxes, either at the end of its features or in a label.tsv or predictions.tsv beside it")
+        return {**fields, "features": features, "boxes": rects, **labels}
+    fields |= {"features": features[:, :-6], "boxes": features[:, -6:-2]}
+    # The published tags are often another detector's, so they count only if they are seen to be these regions'.
+    if rects is None or (size := _size_between(np.array(rects), fields["boxes"])) is None:
+        return fields
+    if fields["width"] is None and np.allclose(size, np.rint(size), rtol=0, atol=0.02):
+        fields["width"], fields["height"] = np.rint(size)
+    return fields | labels
+
+
+def _facts(cells: list[memoryview], owner: str) -> dict[str, Any]:
+    """What a line of any of these files says, by name."""
+    if len(cells) == 2 and (count := whole_number(cells[0])) is not None:
+        return {"num_boxes": count, "features": cells[1]}
+    cell = b"".join(cells)
+    if size := re.fullmatch(rb"([0-9]+) ([0-9]+)", cell):
+        return {"height": int(size[1]), "width": int(size[2])}
+    try:
+        value = json.loads(cell.replace(b'""', b'"') if cell.startswith((b'{""', b'[{""')) else cell)  # as csv quotes
+    except ValueError:
+        raise ValueError(f"{owner} has JSON that is cut short or garbled") from None
+    if isinstance(value, list):
+        return value[0] if len(value) == 1 and "height" in value[0] else {"objects": value}
+    return dict(value)
+
+
+def _joined(objects: list[dict[str, Any]]) -> bytes:
+    """One feature alone may be too few values to tell their type."""
+    return pybase64.b64encode(b"".join(pybase64.b64decode(thing["feature"], validate=True) for thing in objects))
+
+
+def _column(objects: list[dict[str, Any]], key: str) -> list[Any] | None:
+    return [thing[key] for thing in objects] if objects and all(key in thing for thing in objects) else None
+
+
+def _ends_in_boxes(features: NDArray[Any]) -> bool:
+    if features.shape[1] <= 6 or not are_shares(features[:, -6:]):
+        return False
+    lows, highs, sides = np.split(features[:, -6:], 3, axis=1)
+    return bool(np.allclose(highs - lows, sides, rtol=0, atol=_SLACK * highs.max()))
+
+
+def _size_between(rects: NDArray[Any], shares: NDArray[Any]) -> NDArray[Any] | None:
+    """The width and height at which the two are the same boxes, if there are any."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size = rects[:, 2:].max(axis=0) / shares[:, 2:].max(axis=0)
+        return size if np.allclose(rects / np.tile(size, 2), shares, rtol=0, atol=0.005) else None
