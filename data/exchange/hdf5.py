@@ -64,7 +64,7 @@ class Hdf5Writer(OneFileWriter):
 
         counts = store.index["regions"].to_numpy()
         rows = (len(counts), counts[0]) if self.layout == "fixed" else (counts.sum(),)
-        datasets = {
+        datasets: dict[str, tuple[tuple[int, ...], Any]] = {
             "image_features": ((*rows, store.feature_width), "<f4"),
             "image_bb": ((*rows, 4), "<f4"),
             "spatial_features": ((*rows, 6), "<f4"),

@@ -17,7 +17,7 @@ from regionfeat.data.exchange.pickles import dump_portably, load_plain
 from regionfeat.data.exchange.probabilities import VISUAL_GENOME_CLASSES, Classifier, best_objects
 from regionfeat.data.exchange.raw_arrays import decode_matrix, decode_shaped
 from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
-from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
+from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, Want
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
@@ -31,7 +31,7 @@ class MmfWriter(OneFileWriter):
     file_name = "features.lmdb"
     patterns = (file_name,)
     one_worker = True
-    probabilities = "if asked"
+    probabilities: Want = "if asked"
 
     def names(self, image_ids: Sequence[str]) -> list[str]:
         names = stems(image_ids)
@@ -153,7 +153,7 @@ def record_fields(record: dict[str, Any]) -> dict[str, Any]:
     features, boxes = first_of(record, "features", "image_feat"), first_of(record, "bbox", "boxes", "image_bboxes")
     if features is None or boxes is None:
         raise KeyError("features" if features is None else "boxes")
-    chances = record.get("cls_prob")
+    chances: Any = record.get("cls_prob")
     if isinstance(features, str | bytes):  # The first ViLBERT pickled a TSV's rows as they were.
         count = int(record["num_boxes"])
         features, boxes = decode_matrix(features, "features", count), decode_shaped(boxes, "boxes", count, 4)

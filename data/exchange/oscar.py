@@ -83,7 +83,7 @@ def _tags(regions: Regions, classifier: Classifier | None) -> list[dict[str, Any
         names, scores = [classifier.names[index] for index in best["object_ids"]], best["object_scores"]
     else:
         return []
-    scores = np.ones(len(regions)) if scores is None else scores
+    scores = np.ones(len(regions), np.float32) if scores is None else scores
     rows = zip(names, scores.tolist(), regions.boxes.tolist(), strict=True)
     return [{"class": name, "conf": score, "rect": box} for name, score, box in rows]
 

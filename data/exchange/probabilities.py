@@ -15,7 +15,7 @@ class Classifier(NamedTuple):
     weight: NDArray[np.float32]  # (1 + names, D)
     bias: NDArray[np.float32]
 
-    def probabilities(self, features: NDArray[Any]) -> NDArray[np.float32]:
+    def probabilities(self, features: NDArray[Any]) -> NDArray[Any]:
         logits = features.astype(np.float32, copy=False) @ self.weight.T + self.bias
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)

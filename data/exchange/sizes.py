@@ -32,7 +32,7 @@ def in_pixels(regions: Regions) -> Regions:
     return dataclasses.replace(regions, boxes=regions.boxes * _sides(regions, 2))
 
 
-def corners_and_sides(regions: Regions) -> NDArray[np.float32]:
+def corners_and_sides(regions: Regions) -> NDArray[Any]:
     """(N, 6): x1, y1, x2, y2, width and height, as shares of the image."""
     return np.hstack([regions.boxes, regions.boxes[:, 2:] - regions.boxes[:, :2]]) / _sides(regions, 3)
 

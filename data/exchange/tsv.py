@@ -65,7 +65,7 @@ class LxmertWriter(TsvWriter):
 
 
 def _encoded(regions: Regions, column: str) -> bytes:
-    value = len(regions) if column == "count" else getattr(regions, column)
+    value: Any = len(regions) if column == "count" else getattr(regions, column)
     if column in _INTEGERS:
         return str(value).encode()
     array = np.zeros(len(regions)) if value is None else value

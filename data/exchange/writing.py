@@ -15,6 +15,8 @@ from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.data.store.reader import Store
 
 DRAFT_SUFFIX = ".unfinished"
+# When a format has class probabilities: never, with --weights, whenever there are weights, or it cannot do without.
+Want = Literal["never", "if asked", "if known", "needed"]
 
 
 class ExportPart(NamedTuple):
@@ -37,8 +39,7 @@ class Writer(ABC):
     patterns: ClassVar[tuple[str, ...]]  # of the files that it writes, and so that --overwrite deletes
     lacks: ClassVar[str | None] = "scene graphs"
     takes_questions: ClassVar[bool] = False
-    # When it writes class probabilities: with --weights, whenever there are weights, or it cannot do without.
-    probabilities: Literal["never", "if asked", "if known", "needed"] = "never"
+    probabilities: Want = "never"
     classes = 0  # their columns, once the weights are chosen
 
     def __init__(self, store: Store, layout: str | None, features: bool) -> None:
