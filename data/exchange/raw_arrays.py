@@ -1,5 +1,6 @@
 """Arrays as base64 of their bare bytes, which say nothing of their type."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,18 @@ def decode_shaped(text: Encoded, name: str, *shape: int) -> NDArray[Any]:
     raw = _decoded(text, name)
     types = ("<i8", "<i4") if name.endswith("_ids") else ("<f4", "<f2", "<f8")
     for dtype in map(np.dtype, types):
-        if len(raw) == dtype.itemsize * np.prod(shape):
+        if len(raw) == dtype.itemsize * math.prod(shape):
             return np.frombuffer(raw, dtype).reshape(shape)
     raise _garbled(name)
 
 
-def decode_matrix(text: Encoded, name: str, rows: int) -> NDArray[Any]:
+def decode_matrix(text: Encoded, name: str, rows: int, known: str | None = None) -> NDArray[Any]:
     """Floats of an unknown width. 2,048 in float16 are as long as 1,024 in float32, so the values must tell."""
     raw = _decoded(text, name)
-    dtype = np.dtype(_float_type(raw[:_SAMPLE]))
+    dtype = np.dtype(known or _float_type(raw[:_SAMPLE]))
     if rows < 1 or len(raw) % (rows * dtype.itemsize):
         raise _garbled(name)
-    if dtype.itemsize == 4 and _wild_share(np.frombuffer(raw[:_SAMPLE], dtype)) > 0.25:
+    if not known and dtype.itemsize == 4 and _wild_share(np.frombuffer(raw[:_SAMPLE], dtype)) > 0.25:
         raise ValueError(f"its {name} field makes no sense as float16, float32 or float64")
     return np.frombuffer(raw, dtype).reshape(rows, -1)
 

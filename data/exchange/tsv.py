@@ -1,5 +1,6 @@
 """The original TSV and LXMERT's: an image on each line, with its arrays in base64."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -35,6 +36,7 @@ _HEADINGS = {
     **{"objects_id": "object_ids", "objects_conf": "object_scores"},
     **{"attrs_id": "attribute_ids", "attrs_conf": "attribute_scores"},
 }
+_AGREEING_ROWS = 5  # settle the type of a file's features, which is slow to tell
 _FURTHER = "further"  # a column that no header names
 _NAME_THEM = (
     "add a header line that names its columns, among them image_id, image_w, image_h, num_boxes, boxes, features"
@@ -77,15 +79,18 @@ def read(path: Path) -> Iterator[Row]:
         yield from oscar.read(path)
         return
     columns = None  # those of the header, or of the first intact row
+    dtype, votes = None, Counter[str]()
     for line in read_lines(path):
         if line.is_header:
             columns = tuple(_HEADINGS.get(name, name) for name in map(str.lower, map(text, line.cells)))
             if absent := [name for name in _ORIGINAL if name not in columns]:
                 raise RegionfeatError(f"the header on line {line.number} has no column for the {absent[0]}")
         else:
-            row = attempt(f"line {line.number}", line.id, partial(_fields, line.cells, columns))
+            row = attempt(f"line {line.number}", line.id, partial(_fields, line.cells, columns, dtype))
             if isinstance(row.outcome, Regions):
                 columns = columns or _layout(line.cells)
+                votes[found := row.outcome.features.dtype.str] += 1
+                dtype = found if votes[found] >= _AGREEING_ROWS else None
             yield row
 
 
@@ -97,7 +102,7 @@ def _layout(cells: list[memoryview]) -> tuple[str, ...]:
     raise ValueError(f"its {1 + len(cells)} columns are in no layout that is known; if it is whole, {_NAME_THEM}")
 
 
-def _fields(cells: list[memoryview], expected: tuple[str, ...] | None) -> dict[str, Any]:
+def _fields(cells: list[memoryview], expected: tuple[str, ...] | None, dtype: str | None) -> dict[str, Any]:
     columns = expected or _layout(cells)
     if len(cells) != len(columns):
         raise ValueError(f"it has {1 + len(cells)} columns, not {1 + len(columns)}")
@@ -107,7 +112,7 @@ def _fields(cells: list[memoryview], expected: tuple[str, ...] | None) -> dict[s
         raise ValueError(f"its {garbled[0]} field is cut short or garbled")
     count = fields["count"]
     fields["boxes"] = decode_shaped(named["boxes"], "boxes", count, 4)
-    fields["features"] = features = decode_matrix(named["features"], "features", count)
+    fields["features"] = features = decode_matrix(named["features"], "features", count, dtype)
     further = [cell for name, cell in zip(columns, cells, strict=True) if name in (_FURTHER, "cls_prob")]
     # Some writers put their further columns before the features.
     if _FURTHER in columns and (features.shape[1] == 1 or _are_probabilities(features)):

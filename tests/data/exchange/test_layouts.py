@@ -202,6 +202,8 @@ def test_shares_are_scaled_if_they_are_corners(folder, out):
 @pytest.mark.parametrize("dtype", ["f2", "f8"])
 def test_a_tsv_keeps_its_precision(folder, out, dtype):
     made = [dataclasses.replace(r, features=r.features.astype(dtype)) for r in images(0)]
+    made += [dataclasses.replace(r, id=f"2{r.id}") for r in made]
+    made.append(dataclasses.replace(made[0], id="3", features=made[0].features * 0))  # Only the others can tell.
     write_rows(folder / "f.tsv", (first_six(r, dtype) for r in made))
     regionfeat.import_features(folder, out)
     assert_whole(out, made)
