@@ -15,8 +15,8 @@ from regionfeat.data.exchange.reading import Row
 from regionfeat.data.exchange.receipts import lost_files
 from regionfeat.data.exchange.sizes import extent, in_pixels
 from regionfeat.data.exchange.writing import Writer
-from regionfeat.data.io.files import digest, read_json, read_json_lines
-from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, RENAMED, kind_name
+from regionfeat.data.io.files import digest, read_json_lines
+from regionfeat.data.manifests.folders import EXPORT, IMAGE_IDS, RECEIPTS, kind_name
 from regionfeat.data.manifests.schemas import Origin
 from regionfeat.data.regions import Regions
 
@@ -157,8 +157,6 @@ def _export_in(folder: Path) -> tuple[Origin, dict[str, str] | None] | None:
         return manifest.origin, None
     if manifest.settings.renumber:
         real_ids = {str(line["number"]): line["id"] for line in read_json_lines(folder / IMAGE_IDS)}
-    elif (folder / RENAMED).exists():
-        real_ids = read_json(folder / RENAMED)
     return manifest.origin, real_ids
 
 

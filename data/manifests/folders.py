@@ -33,7 +33,7 @@ DAMAGED = "damaged.json"
 PENDING = "pending.parquet"
 RECEIPTS = ".parts"
 IMAGE_IDS = "image_ids.jsonl"
-RENAMED = ".renamed.json"  # an export's image ids, by what its format calls them
+
 _LOCK = ".lock"
 _FORMAT_PREFIX = "regionfeat-"
 _REPAIR = "run `regionfeat verify --repair` on the store"
@@ -165,7 +165,7 @@ RUN = Kind(
 RELATION_RUN = Kind("relation-run", schemas.RelationRunManifest, "train-relations", (LAST, BEST, METRICS, VOCABULARY))
 DETECTOR = Kind("detector", schemas.DetectorManifest, "train-detector", (REPORT, TRAINED_WEIGHTS, LAST, METRICS))
 # Its manifest is hidden, because pyarrow and `datasets` take every other file in a folder for data.
-EXPORT = Kind("export", schemas.ExportManifest, "export", (RECEIPTS, IMAGE_IDS, RENAMED), manifest=".regionfeat.json")
+EXPORT = Kind("export", schemas.ExportManifest, "export", (RECEIPTS, IMAGE_IDS), manifest=".regionfeat.json")
 
 
 def locked(folder: Path) -> AbstractContextManager[None]:

@@ -16,6 +16,8 @@ Model = tuple[Store, Classifier | None]
 
 
 class ExportJob(Job[Model, ExportPart]):
+    most_units_sent = 500
+
     def __init__(self, store: Path, out: Path, writer: Writer, weights: Weights | None) -> None:
         super().__init__()
         self.store, self.out, self.writer, self.weights = store, out, writer, weights

@@ -25,11 +25,10 @@ from regionfeat.data.io.files import (
     read_json,
     remove,
     temporary_path,
-    write_json,
 )
 from regionfeat.data.io.locations import is_remote, location
 from regionfeat.data.manifests.fingerprint import require_same
-from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, RENAMED, kind_name, staged
+from regionfeat.data.manifests.folders import DATASET, EXPORT, IMAGE_IDS, RECEIPTS, kind_name, staged
 from regionfeat.data.manifests.schemas import ExportManifest, ExportSettings, Origin
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
@@ -134,8 +133,6 @@ def export(
                 file.writelines(
                     json.dumps({"number": n, "id": image_id}) + "\n" for n, image_id in enumerate(image_ids)
                 )
-        elif names != image_ids:
-            write_json(folder / RENAMED, dict(zip(names, image_ids, strict=True)))
         EXPORT.write_manifest(folder, replace(manifest, complete=True))
         return written
 

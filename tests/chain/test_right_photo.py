@@ -73,7 +73,6 @@ def test_a_few_numbers_in_common_are_asked_about_and_most_are_not(chain):
 def test_an_export_remembers_that_its_numbers_are_cocos(chain):
     make_store(Path("store"), [make_regions(coco_name(n), n) for n in (9, 10)])
     chain("export", "store", "--format", "hdf5", "--out", "export")
-    Path("export/.renamed.json").unlink()  # so that only the numbers come back
     chain("import", "export", "--out", "back")
     chain.prepare("back", write_genome({9: 10}), "dataset")
     assert joined() == {"9": "10"}

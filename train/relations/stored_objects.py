@@ -49,7 +49,8 @@ class StoredObjects:
         for image, image_id, rows in zip(progress(self._images, "images"), self._ids, table.split(counts), strict=True):
             if image_id and len(regions := self._store[image_id]):
                 # The photo may have been resized since it was annotated.
-                scale = np.divide((regions.width, regions.height), image.size) if image.size else np.ones(2)
+                size = None if regions.size_is_guessed else image.size
+                scale = np.divide((regions.width, regions.height), size) if size else np.ones(2)
                 overlaps = box_overlaps(image.boxes * np.tile(scale, 2).astype(np.float32), regions.boxes)
                 found = overlaps.max(axis=1) >= _SAME_OBJECT_IOU
                 rows[found] = reduction(torch.from_numpy(regions.features[overlaps.argmax(axis=1)[found]])).half()

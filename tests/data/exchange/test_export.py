@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import regionfeat
+from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.annotations.scene_graphs import read_scene_graphs
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.formats import WRITERS
@@ -41,8 +42,8 @@ def round_trip(store, format, layout, folder):
     regionfeat.export(store, format, folder / "out", layout=layout, shard_size=3)
     assert regionfeat.import_features(folder / "out", folder / "back").failed == []
     before, after = regionfeat.open_store(store), regionfeat.open_store(folder / "back")
-    assert (list(before), before.fingerprint) == (list(after), after.fingerprint)
-    return [(regions, after[image_id]) for image_id, regions in before.items()]
+    assert (len(before), before.fingerprint) == (len(after), after.fingerprint)
+    return [(regions, after[ImageFinder(after).find(image_id, "any")]) for image_id, regions in before.items()]
 
 
 def assert_same_arrays(before, after, format):

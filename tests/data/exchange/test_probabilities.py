@@ -15,6 +15,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import regionfeat
+from regionfeat.data.annotations.image_ids import ImageFinder
 from regionfeat.data.regions import OPTIONAL_COLUMNS
 from regionfeat.extract.model import RegionModel
 from regionfeat.extract.recipe import Recipe
@@ -116,7 +117,9 @@ def test_they_come_back_whole_and_resume(records, weights, tmp_path, out, format
     assert (len(back), back.fingerprint) == (len(made), regionfeat.open_store(store).fingerprint)
     for regions in made:
         for name in ("width", "height", "size_is_guessed", "features", "boxes", *OPTIONAL_COLUMNS):
-            np.testing.assert_array_equal(getattr(back[regions.id], name), getattr(regions, name))
+            np.testing.assert_array_equal(
+                getattr(back[ImageFinder(back).find(regions.id, "any")], name), getattr(regions, name)
+            )
 
 
 def test_an_imported_store_needs_weights_that_fit(cli, weights, tmp_path, out):
