@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from regionfeat.data.annotations.captions import Caption, with_ids
-from regionfeat.data.annotations.glance import glance, has_key
+from regionfeat.data.annotations.glance import are_side_by_side, glance, has_key
 from regionfeat.data.annotations.image_ids import published_number
 from regionfeat.data.annotations.records import Annotation, Flaw, Split, plain_text
 from regionfeat.data.errors import RegionfeatError
@@ -21,9 +21,11 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     for path in files:
         text, stem = glance(path), path.stem.lower()
         captioned = all(has_key(text, key) for key in ("caption", "image_id")) and _LISTS.search(text) is not None
-        lists_images = stem.startswith("image_info") or (has_key(text, "vizwiz_url") and not has_key(text, "question"))
+        if has_key(text, "question") or are_side_by_side(text, "caption", "split"):  # as only a table has
+            continue
+        lists_images = stem.startswith("image_info") or has_key(text, "vizwiz_url")
         if captioned or (lists_images and has_key(text, "file_name")):
-            name = re.sub(r"^(captions|image_info)_", "", stem)
+            name = re.sub(r"^(captions|image_info)_|^nocaps_|_\d+_captions$", "", stem)
             splits.append(Split(name, (path,), partial(_read, path, captioned), "captioning"))
     return splits
 

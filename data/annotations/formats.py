@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from regionfeat.data.annotations import coco_captions, cocoqa, daquar, flickr, gqa, karpathy, visual_genome, vqa
 from regionfeat.data.annotations.captions import image_name
 from regionfeat.data.annotations.glance import is_failed_download
-from regionfeat.data.annotations.records import UNITS, WHOLE, Split, same_split
+from regionfeat.data.annotations.records import UNITS, WHOLE, SeveralSplitsError, Split, same_split, split_word
 from regionfeat.data.annotations.table import Table, UnknownColumnsError
 from regionfeat.data.annotations.tables.rows import TABLE_SUFFIXES
 from regionfeat.data.errors import RegionfeatError, SettingError
@@ -68,7 +68,8 @@ def read_annotations(
     readers = [name for name in _PUBLISHED if format in (None, name) and not columns]
     published = [(name, candidate) for name in readers for candidate in _PUBLISHED[name](files)]
     taken = {file for _, candidate in published for file in candidate.files}
-    tables = _tables(paths, files, taken, split, columns) if format in (None, "table") else []
+    searched = [] if published and (split is None or _named(published, split) or Path(split).is_file()) else files
+    tables = _tables(paths, searched, taken, split, columns) if format in (None, "table") else []
     where = ", ".join(map(str, paths))
     if not (published or tables):
         raise RegionfeatError(
@@ -85,13 +86,14 @@ def read_annotations(
         found = chosen or published + [("table", table.split(None)) for table in tables]
         listing = "; ".join(f"{name} {candidate.name} ({candidate.files[0]})" for name, candidate in found)
         problem = "holds several splits" if chosen else f"has no split {split!r}. It holds"
-        raise RegionfeatError(f"{where} {problem}: {listing}. Choose one with --split or --format, or name its files")
+        error = SeveralSplitsError if chosen else RegionfeatError
+        raise error(f"{where} {problem}: {listing}. Choose one with --split or --format, or name its files")
     format, only = chosen[0]
     folders = {path.parent for path in only.files if path not in paths}  # Files that are named are all that is meant.
     if format != "table":
         _refuse_failed_downloads(path for path in files if path.parent in folders and only.name in path.name.lower())
-    if format == "gqa" and folders and (absent := gqa.missing_part(only.files)):
-        raise RegionfeatError(f"{only.files[0].parent} lacks {absent}; download it, or name the parts to read")
+    if folders and only.lacks:
+        raise RegionfeatError(f"{only.files[0].parent} lacks {only.lacks}; download it, or name the parts to read")
     questions, left_out = read_checked(only)
     if names := image_list or only.image_list:
         questions = only_listed(questions, names)
@@ -104,20 +106,31 @@ def _tables(
     paths: Sequence[Path], files: list[Path], taken: set[Path], split: str | None, columns: Mapping[str, str]
 ) -> list[Table]:
     """`taken` are a published data set's files. A folder often holds stray tables, and other files."""
-    in_folders = [] if taken else [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
-    tables, others = [], {}
+    in_folders = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    tables, others = list[Table](), {}
     for file in dict.fromkeys([*filter(Path.is_file, paths), *in_folders]):
+        if file in taken or file.name.lower() == visual_genome.IMAGE_DATA or any(t.takes_shard(file) for t in tables):
+            continue
         try:
-            if file not in taken and file.name.lower() != visual_genome.IMAGE_DATA:
-                tables.append(Table(file, columns))
+            tables.append(Table(file, columns))
         except RegionfeatError as error:
-            may_be_meant = file.suffix.lower() != ".txt" and (split or "").lower() in file.name.lower()
-            if not taken and (file in paths or (may_be_meant and not isinstance(error, UnknownColumnsError))):
+            if _is_meant(file, error, file in paths, bool(taken), split):
                 raise
             others[file] = error
+    if any(file.suffix.lower() in (".csv", ".xlsx") for file in others):  # One of those may be the table meant.
+        tables = [table for table in tables if table.path in paths or not table.is_guessed]
     if others and not (tables or taken):
         raise max(others.values(), key=lambda error: isinstance(error, UnknownColumnsError) and error.has_images)
     return tables
+
+
+def _is_meant(file: Path, error: RegionfeatError, is_named: bool, has_published: bool, split: str | None) -> bool:
+    """Whether a file that cannot be read as a table is an error."""
+    suffix = file.suffix.lower()
+    if has_published:  # which come with lists and other JSON
+        return is_named and suffix not in (".txt", ".json")
+    may_be_the_split = suffix != ".txt" and (split or "").lower() in file.name.lower()
+    return is_named or (may_be_the_split and not isinstance(error, UnknownColumnsError))
 
 
 def _choose(published: list[tuple[str, Split]], tables: list[Table], split: str | None) -> list[tuple[str, Split]]:
@@ -125,10 +138,12 @@ def _choose(published: list[tuple[str, Split]], tables: list[Table], split: str 
         with_default = {name for name, candidate in published if candidate.default}
         chosen = [(name, candidate) for name, candidate in published if candidate.default or name not in with_default]
         return chosen + [("table", table.split(None)) for table in tables]
-    named = [table for table in tables if table.path.stem.lower() == split.lower()]
-    named = named or [table for table in tables if table.is_named(split)]
-    if not (named or Path(split).is_file()):
-        named = [table for table in tables if table.names_splits or split == WHOLE]
+    named = [table for table in tables if table.name.lower() == split.lower()]
+    if not named:
+        named = [table for table in tables if table.is_named(split)]
+        others = [table for table in tables if table not in named and not (named and split_word(table.name))]
+        if not Path(split).is_file():
+            named += [table for table in others if table.names_splits or split == WHOLE]
     return _named(published, split) + [("table", table.split(split)) for table in named]
 
 

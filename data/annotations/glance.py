@@ -23,6 +23,11 @@ def has_key(text: bytes, key: str) -> bool:
     return re.search(rf'"{key}"\s*:'.encode(), text) is not None
 
 
+def are_side_by_side(text: bytes, first: str, second: str) -> bool:
+    """Whether one record, with no object within it, has both keys."""
+    return any(has_key(record, first) and has_key(record, second) for record in re.findall(rb"\{[^{}]*\}", text))
+
+
 def is_failed_download(path: Path) -> bool:
     """Whether a file that is named as JSON is empty, or is something else, such as a server's error page."""
     return path.suffix.lower() == ".json" and not glance(path).lstrip().startswith((b"{", b"["))

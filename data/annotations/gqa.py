@@ -38,20 +38,23 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     """A file that is named as one of a split's parts is read with it whatever it holds, so that none is skipped."""
     by_name = defaultdict(list)
     for path in files:
-        if has_key(text := glance(path), "imageId") and has_key(text, "question") and _START.match(text):
+        text = glance(path)
+        if has_key(text, "imageId") and has_key(text, "question") and _START.match(text) and not has_key(text, "split"):
             by_name[_split_name(path)].append(path)
     for path in files:
         parts = by_name.get(_split_name(path), [path])
         if _PART.fullmatch(path.name) and path not in parts:
             parts.append(path)
-    return [Split(name, tuple(paths), partial(_read, paths)) for name, paths in by_name.items()]
+    return [
+        Split(name, tuple(paths), partial(_read, paths), lacks=_missing_part(paths)) for name, paths in by_name.items()
+    ]
 
 
 def _split_name(path: Path) -> str:
     return re.sub(r"_questions.*", "", path.stem.lower())
 
 
-def missing_part(paths: Sequence[Path]) -> str | None:
+def _missing_part(paths: Sequence[Path]) -> str | None:
     """The name of a part whose number is lower than another's, and which is not there."""
     numbered = {int(match[2]): match[1] for path in paths if (match := _PART.fullmatch(path.name))}
     absent = min(set(range(len(numbered))) - numbered.keys(), default=None)
@@ -89,6 +92,8 @@ def _questions(path: Path) -> Iterator[tuple[str, _Question]]:
             raise msgspec.ValidationError("it has no question")
     except msgspec.ValidationError as error:
         raise RegionfeatError(f"{path} is not a JSON object from id to question, as GQA's are: {error}") from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except RecursionError:
+        raise RegionfeatError(f"{path} is JSON that is nested too deeply to read") from None
+    except msgspec.DecodeError as error:
         raise RegionfeatError(f"{path} is not valid JSON: {error}; was it cut short?") from error
     yield from last.items()

@@ -1,6 +1,7 @@
 """What every reader gives."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,6 +16,17 @@ UNITS: dict[Task, str] = {"answering": "question", "captioning": "caption"}
 LONGEST_TEXT = 2000  # of a question, a caption, an answer or an id
 MOST_ANSWERS = 1000  # to one question
 WHOLE = "all"  # the name of the split that holds every other
+
+
+_USUAL_SPLIT = dict.fromkeys(("dev", "valid", "validate", "validation"), "val") | {
+    "training": "train",
+    "restval": "train",
+}
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ate|ation)?)?|test(?:-?dev)?|dev)(?![a-z])")
+
+
+class SeveralSplitsError(RegionfeatError):
+    """The annotations hold several splits, and none was chosen."""
 
 
 class BrokenRecordError(RegionfeatError):
@@ -50,9 +62,17 @@ UNANSWERED = "there is no answer"
 
 
 def same_split(first: str, second: str) -> bool:
-    """In any letter case, and under any of the names for validation."""
-    names = {first.lower(), second.lower()}
-    return len(names) == 1 or names <= {"val", "dev", "valid", "validation"} or names == {"train", "training"}
+    """In any letter case, and under any of its usual names. "train" is also "train2014", and Karpathy's "restval"."""
+    first, second = first.lower(), second.lower()
+    if not (first[-4:].isdecimal() and second[-4:].isdecimal()):
+        first, second = (re.sub(r"(?<=[a-z])\d{4}$", "", name) for name in (first, second))
+    return _USUAL_SPLIT.get(first, first) == _USUAL_SPLIT.get(second, second)
+
+
+def split_word(name: str) -> str | None:
+    """The split that a file's or a sheet's name speaks of, if it speaks of just one."""
+    words = _SPLIT_WORD.findall(name.lower())
+    return words[0] if len(words) == 1 else None
 
 
 def commonest(answers: Iterable[str]) -> str | None:
@@ -76,3 +96,4 @@ class Split(NamedTuple):
     task: Task = "answering"
     default: bool = False  # preferred to its data set's other splits when none is asked for
     image_list: Path | None = None  # names the images whose records it is
+    lacks: str | None = None  # parts that belong with these files

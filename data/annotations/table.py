@@ -1,6 +1,7 @@
 """Questions or captions with named fields: a user's own table, and the data sets that are published as one."""
 
 import math
+import posixpath
 import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,10 +17,12 @@ from regionfeat.data.annotations.records import (
     Annotation,
     BrokenRecordError,
     Flaw,
+    SeveralSplitsError,
     Split,
     commonest,
     plain_text,
     same_split,
+    split_word,
 )
 from regionfeat.data.annotations.tables.cells import cell_text, image_reference, structured
 from regionfeat.data.annotations.tables.columns import IMAGE_NAMES, NoHeaderError, Row, find_columns, plain_heading
@@ -29,10 +32,10 @@ from regionfeat.data.manifests.schemas import Naming, Task
 
 USUAL_NAMES = {
     "image": IMAGE_NAMES,
-    "question": ("question", "sent", "question_text", "query"),
+    "question": ("question", "question_text"),
     "answer": ("answer", "answers", "direct_answers", "multiple_choice_answer", "gt_answer", "gt_answers"),
-    "caption": ("caption", "captions", "caption_text", "reference_strs"),
-    "id": ("id", "question_id", "qid", "qa_id", "question_index"),
+    "caption": ("caption", "captions", "caption_text", "caption_str"),
+    "id": ("id", "question_id"),
     "type": ("type", "answer_type"),
     "split": ("split",),
 }
@@ -44,13 +47,14 @@ _PUBLISHED_NAMES = {
     "balanced": ("is_balanced",),  # GQA's
     "rejected": ("is_rejected",),  # VizWiz's two
     "precanned": ("is_precanned",),
-    "choices": ("choices", "options", "multiple_choices"),
+    "choices": ("choices", "options", "multiple_choices", "scores"),
+    "image number": ("image_id",),  # beside a file's name
     "label": ("label", "labels"),
     "coco split": ("coco_split",),
 }
 _NAMES_OF_TEXT = ("text", "sentence", "sentences", "comment", "description", "raw")  # captions, if nothing else fits
 _KEYS_OF_TEXT = ("answer", "caption", "raw", "text")  # in an object that stands for an answer or a caption
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:-?dev)?|dev)(?![a-z])", re.IGNORECASE)
+_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})")  # as Hugging Face names them
 _MOST_SPLITS_LISTED = 10
 
 
@@ -75,7 +79,12 @@ class Table:
     """Making one reads as far as its first record, and refuses a file that has none."""
 
     def __init__(self, path: Path, chosen: Mapping[str, str]) -> None:
-        self.path, self._chosen = path, chosen
+        self.path, self._chosen, self._files = path, chosen, [path]
+        shard, folder = _SHARD.fullmatch(path.stem), path.resolve().parent.name
+        self.name = shard[1] if shard else path.stem
+        # In Hugging Face's image folders each split has its own metadata, and may use another's file names.
+        self._folder = folder if self.name == "metadata" and split_word(folder) == folder.lower() else None
+        self.name = self._folder or self.name
         try:
             with closing(read_rows(path, partial(_layout, chosen))) as rows:
                 first = next((row for row in rows if row.cells), None)
@@ -85,46 +94,70 @@ class Table:
             raise RegionfeatError(f"{path} has a header, and no rows below it")
         self.task: Task = "answering" if "question" in first.cells else "captioning"
         self.names_splits = "split" in first.cells or first.section is not None
+        self.is_guessed = "guessed" in first.cells and path.stem not in ("metadata", "results")
+        self._has_split_column = "split" in first.cells
 
     def is_named(self, split: str) -> bool:
         """By its stem, or by a word in it, as in CLEVR_val_questions.json."""
-        return any(same_split(name, split) for name in (self.path.stem, *_SPLIT_WORD.findall(self.path.stem)[-1:]))
+        return same_split(self.name, split) or same_split(split_word(self.name) or "", split)
+
+    def takes_shard(self, path: Path) -> bool:
+        """Whether the file is a further part of this table, which is then read with it."""
+        ours, theirs = _SHARD.fullmatch(self.path.stem), _SHARD.fullmatch(path.stem)
+        if not (ours and theirs and (self.path.parent, ours[1], ours[3]) == (path.parent, theirs[1], theirs[3])):
+            return False
+        self._files.append(path)
+        return True
 
     def split(self, name: str | None) -> Split:
         """With no `name`, its rows must be of one split."""
-        return Split(name or self.path.stem, (self.path,), partial(self._read, name), self.task)
+        shard = _SHARD.fullmatch(self.path.stem)
+        lacks = (
+            f"{int(shard[3]) - len(self._files)} of its {int(shard[3])} parts"
+            if shard and len(self._files) < int(shard[3])
+            else None
+        )
+        return Split(name or self.name, tuple(self._files), partial(self._read, name), self.task, lacks=lacks)
 
     def _read(self, split: str | None) -> Iterator[Annotation | Flaw]:
         if self.task == "captioning":
-            return with_ids(caption for _, row in self._rows(split) for caption in _captions(row))
-        return (record for number, row in self._rows(split) for record in _question(row, number))
+            return with_ids(caption for _, row in self._of_split(split) for caption in _captions(row, self._folder))
+        return (record for number, row in self._of_split(split) for record in _question(row, number, self._folder))
 
-    def _rows(self, wanted: str | None) -> Iterator[tuple[int, Row]]:
-        """Those of the split, each with its place among all the rows."""
+    def _rows(self) -> Iterator[Row]:
+        for path in self._files:
+            for row in read_rows(path, partial(_layout, self._chosen)):
+                yield row if path == self.path else row._replace(place=f"{path.name}, {row.place}")
+
+    def _of_split(self, wanted: str | None) -> Iterator[tuple[int, Row]]:
+        """Each with its place among all the rows."""
         found: dict[str, bool] = {}  # whether each split is the one wanted
-        without_split, has_rows = [], False
-        for number, row in enumerate(read_rows(self.path, partial(_layout, self._chosen))):
-            name = plain_text(row.cells.get("split")) or self._split_of_section(row.section, wanted)
-            if row.problem and not (name in found and not found[name]):
+        without_split, is_whole_file = [], wanted in (None, WHOLE) or self.is_named(str(wanted))
+        for number, row in enumerate(self._rows()):
+            name = plain_text(row.cells.get("split")) or _split_of_section(row.section, wanted, self)
+            if name and not row.problem:
+                if found.setdefault(name, wanted in (None, WHOLE) or same_split(name, str(wanted))):
+                    yield number, row
+            elif row.problem or wanted == WHOLE or not (self._has_split_column or found):
                 yield number, row
-            elif not name and "split" in row.cells and wanted != WHOLE:
+            else:
                 without_split.append((number, row))
-            elif not name or found.setdefault(name, wanted in (None, WHOLE) or same_split(name, str(wanted))):
-                has_rows = True
-                yield number, row
-        listing = ", ".join(sorted(found)[:_MOST_SPLITS_LISTED])
+        listing = ", ".join(sorted(found)[:_MOST_SPLITS_LISTED]) or "no name of one"
         if wanted is None and len({name.lower() for name in found}) > 1:
-            raise RegionfeatError(f"{self.path} holds several splits: {listing}. Choose one with --split, or {WHOLE}")
-        if found and not has_rows:
+            raise SeveralSplitsError(
+                f"{self.path} holds several splits: {listing}. Choose one with --split, or {WHOLE}"
+            )
+        if not any(found.values()) and (found or not is_whole_file):
             raise RegionfeatError(f"{self.path} has no split {wanted!r}. It holds {listing}")
         for number, row in without_split:  # A column that is empty throughout says nothing.
             yield number, row._replace(problem="there is no split") if found else row
 
-    def _split_of_section(self, section: str | None, wanted: str | None) -> str:
-        """A sheet or a JSON key is a split, unless the file is the split and the section only holds its rows."""
-        if section is None or (wanted and self.is_named(wanted) and not _SPLIT_WORD.fullmatch(section)):
-            return ""
-        return section
+
+def _split_of_section(section: str | None, wanted: str | None, table: Table) -> str:
+    """A sheet or a JSON key is a split, unless the file is the split and the section only holds its rows."""
+    if section is None or section == wanted:
+        return section or ""
+    return split_word(section) or ("" if wanted and table.is_named(wanted) else section)
 
 
 def _layout(chosen: Mapping[str, str], headings: tuple[str, ...]) -> dict[str, str]:
@@ -133,13 +166,19 @@ def _layout(chosen: Mapping[str, str], headings: tuple[str, ...]) -> dict[str, s
     if "caption" in chosen and "question" not in chosen:
         del names["question"]
     found = find_columns(headings, names)
+    if found.keys().isdisjoint(("question", "caption")):
+        found |= find_columns(headings, {"question": ("sent", "query")})
     label, has_choices = found.pop("label", None), found.pop("choices", None)
     if "question" in found:
         found.pop("caption", None)
-        if label and not has_choices:  # Beside choices, a label is the right one's number.
+        if label and not has_choices:  # Beside choices or scores, a label is a number.
             found.setdefault("answer", label)
+        if (found["question"], found.get("image")) == ("sent", "img_id"):
+            found["lxmert"] = found["image"]
     elif "caption" not in found and not (label or "answer" in found or "questionid" in map(plain_heading, headings)):
-        found |= find_columns(headings, {"caption": _NAMES_OF_TEXT})
+        found |= find_columns(headings, {"caption": _NAMES_OF_TEXT}) | find_columns(
+            headings, {"guessed": _NAMES_OF_TEXT}
+        )
     is_whole = found.keys() >= {"image", *chosen} and not found.keys().isdisjoint(("question", "caption"))
     return found if is_whole else {}
 
@@ -158,10 +197,10 @@ def _no_columns(error: NoHeaderError, chosen: Mapping[str, str]) -> UnknownColum
     return refusal
 
 
-def _question(row: Row, number: int) -> list[Annotation | Flaw]:
+def _question(row: Row, number: int, folder: str | None) -> list[Annotation | Flaw]:
     cells = row.cells
     try:
-        image = _image(row)
+        image = _image(row, folder)
         if not (text := cell_text(cells.get("question"))):
             raise BrokenRecordError("there is no question")
         answers, credits = _answers(cells.get("answer"))
@@ -183,28 +222,32 @@ def _question(row: Row, number: int) -> list[Annotation | Flaw]:
     return [question] if answers or credits is not None else [question, Flaw(row.place, UNANSWERED)]
 
 
-def _captions(row: Row) -> Sequence[Caption | Flaw]:
+def _captions(row: Row, folder: str | None) -> Sequence[Caption | Flaw]:
     if _is_true(row.cells.get("rejected")) or _is_true(row.cells.get("precanned")):
         return []
     try:
-        image = _image(row)
+        image = _image(row, folder)
         if not (texts := _texts(structured(row.cells.get("caption")))):
             raise BrokenRecordError("there is no caption")
+        name = cell_text(row.cells.get("image number")) or image
     except BrokenRecordError as error:
         return [Flaw(row.place, str(error))]
-    return [Caption(image, image, "any", text) for text in texts]
+    return [Caption(name, image, "any", text) for text in texts]
 
 
-def _image(row: Row) -> str:
+def _image(row: Row, folder: str | None) -> str:
     if row.problem:
         raise BrokenRecordError(row.problem)
-    return image_reference(row.cells["image"])
+    return posixpath.join(folder or "", image_reference(row.cells["image"]))
 
 
 def _naming(cells: Mapping[str, Any], image: str) -> Naming:
     if image.isdecimal() and ("difficult" in cells or "coco split" in cells):
         return "coco"
-    return "visual-genome" if "balanced" in cells else "any"
+    is_gqas = "balanced" in cells or (
+        "lxmert" in cells and image.isdecimal()
+    )  # LXMERT gives COCO's photos their names.
+    return "visual-genome" if is_gqas else "any"
 
 
 def _is_true(value: object) -> bool:
@@ -220,7 +263,7 @@ def _answers(cell: Any) -> tuple[tuple[str, ...], tuple[float, ...] | None]:
         value = dict(zip(_texts(value["ids"]), value["weights"] or (), strict=False))
     if not isinstance(value, dict) or not all(isinstance(score, int | float | None) for score in value.values()):
         return _texts(value), None
-    if value.get("answer") is not None and value.keys() <= {"answer", "answer_id"} and not 0 < value["answer"] <= 1:
+    if "answer" in value and value.keys() <= {"answer", "answer_id"}:
         return _texts(value), None
     scores = {plain_text(answer): float(score) for answer, score in value.items() if score and not math.isnan(score)}
     if not all(0 < score <= 1 for score in scores.values()):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from regionfeat.data.annotations.glance import glance, has_key
+from regionfeat.data.annotations.glance import are_side_by_side, glance, has_key
 from regionfeat.data.annotations.records import Annotation, Split, commonest, plain_text
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.json_stream import json_items
@@ -31,6 +31,8 @@ def find_splits(files: Sequence[Path]) -> list[Split]:
     for path, name in questions.items():
         alone = len(questions) == len(annotations) == 1
         partners = [other for other, other_name in annotations.items() if other_name == name or alone]
+        if not partners and any(are_side_by_side(glance(path), "question", key) for key in ("split", "label")):
+            continue  # a table
         splits.append(Split(name, (path, *partners), partial(_read, path, partners)))
     return splits
 

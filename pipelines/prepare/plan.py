@@ -10,6 +10,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from regionfeat.data.annotations.formats import Annotations, read_annotations
+from regionfeat.data.annotations.records import SeveralSplitsError
 from regionfeat.data.annotations.table import chosen_columns
 from regionfeat.data.dataset.reader import (
     EXAMPLES,
@@ -21,6 +22,7 @@ from regionfeat.data.dataset.reader import (
 )
 from regionfeat.data.dataset.shares import Share
 from regionfeat.data.dataset.words import TOKENISER, tokenise
+from regionfeat.data.errors import SettingError
 from regionfeat.data.io.files import digest, file_digest, output_path
 from regionfeat.data.io.locations import Paths, as_paths, local_path, local_paths, reference_to
 from regionfeat.data.io.tables import among, is_intact
@@ -110,7 +112,12 @@ def prepare_dataset(
     opened.require_finished(settings.partial)
     share = None if shares is None else Share(shares, split)
     files = local_paths(annotations, "annotations")
-    source = read_annotations(files, None if share else split, format, chosen_columns(column))
+    try:
+        source = read_annotations(files, None if share else split, format, chosen_columns(column))
+    except SeveralSplitsError as error:
+        if share:
+            raise SettingError(f"--shares divides annotations that are of one split. Without it: {error}") from None
+        raise
     rule, tokeniser = _rules(None if overwrite else out, source, settings.match)
     finder = finder_in(opened, settings.images, settings.numbers)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)], share)

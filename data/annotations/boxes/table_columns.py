@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from regionfeat.data.annotations.tables.columns import IMAGE_NAMES, find_columns
+from regionfeat.data.errors import RegionfeatError
 
 CORNERS = ("x1", "y1", "x2", "y2")
 CENTRE = ("x_center", "y_center", "w", "h")
@@ -47,6 +48,7 @@ _USUAL_NAMES = {
     ),
     "crowd": ("is_crowd", "is_group_of"),
 }
+_OTHER_MEANINGS = {"Roboflow's centre": ("detection_id",), "Label Studio's percentages": ("original_width",)}
 
 
 def box_fields(fields: Collection[str]) -> tuple[str, ...]:
@@ -66,4 +68,9 @@ def find_fields(headings: tuple[str, ...]) -> Mapping[str, str]:
 
 def layout(headings: tuple[str, ...]) -> Mapping[str, str]:
     found = find_fields(headings)
+    if "image" in found and box_fields(found) == POINT_AND_SIDES:
+        for meaning, heading in find_columns(headings, _OTHER_MEANINGS).items():
+            raise RegionfeatError(
+                f"beside a column {heading}, x and y may be {meaning}; give the boxes as x1, y1, x2, y2 in pixels"
+            )
     return found if "image" in found and (box_fields(found) or "xyxy" in found or "box" in found) else {}

@@ -39,7 +39,19 @@ def structured(value: Any) -> Any:
         return json.loads(text)
     with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        literal = ast.literal_eval(_ITEM_WITH_NO_COMMA.sub(lambda item: f"{item[1]}," if item[2] else item[1], text))
+        text = _ITEM_WITH_NO_COMMA.sub(lambda item: f"{item[1]}," if item[2] else item[1], text)
+        literal = ast.literal_eval(_WithoutNumpy().visit(ast.parse(text, mode="eval")))
         if isinstance(literal, list | dict):
             return literal
     return value
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """Leaves what is within np.str_(...) and array(...), and makes None of nan. Nothing is run."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_numpys = ast.unparse(node.func).startswith(("np.", "array")) and len(node.args) == 1
+        return self.visit(node.args[0]) if is_numpys else node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(None) if node.id == "nan" else node

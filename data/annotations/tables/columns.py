@@ -10,8 +10,9 @@ from regionfeat.data.errors import RegionfeatError
 # From a table's headings to the one that holds each field. Empty if these cannot be its headings.
 Layout = Callable[[tuple[str, ...]], Mapping[str, str]]
 
+# A file's name goes before a number, which may only count the table's images.
 IMAGE_NAMES = (
-    *("image", "image_id", "file_name", "image_filename", "image_file_name", "image_name", "image_path", "image_file"),
+    *("image", "file_name", "image_filename", "image_file_name", "image_name", "image_path", "image_file", "image_id"),
     *("img", "img_name", "img_path", "img_file", "file", "file_path", "path", "photo", "photo_id", "picture", "img_id"),
 )
 

@@ -120,7 +120,8 @@ def _rows_below(header: _Header, lines: Iterator[str], separator: str, line: int
             del taken[1:]
             cells, reader = taken[0].rstrip("\n").split(separator), new_reader()
             if separator in _PUNCTUATION and '"' in taken[0]:
-                problem = "a quotation mark is out of place"
+                is_long = len(taken[0]) > csv.field_size_limit()
+                problem = "it is over the limit of 128 KB for a cell" if is_long else "a quotation mark is out of place"
         line += len(taken)
         if not problem and any(cell.strip() for cell in cells[header.width :]):
             problem = f"there are more cells than columns; quote text that holds {separator!r}"
@@ -136,6 +137,7 @@ def _has_swallowed_a_row(cells: list[str], lines: list[str], header: _Header, se
     for parts in later:
         if min(len(first), len(parts)) > max(header.columns.values()):
             image = parts[header.columns["image"]].strip().lower()
-            if separator not in _PUNCTUATION or image.endswith(IMAGE_SUFFIXES) or image.isdecimal():
+            is_prose = len(image.split()) != 1 or parts[1].startswith(" ")
+            if separator not in _PUNCTUATION or image.endswith(IMAGE_SUFFIXES) or not is_prose:
                 return True
     return False

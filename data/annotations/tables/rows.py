@@ -50,7 +50,7 @@ def _parquet_rows(path: Path, layout: Layout) -> Iterator[Row]:
                 raise NoHeaderError(path, file.schema_arrow.names)
             image, kind = fields["image"], file.schema_arrow.field(fields["image"]).type
             holds_files = pa.types.is_struct(kind) or kind in (pa.binary(), pa.large_binary())
-            columns = [heading for heading in fields.values() if heading != image]
+            columns = [heading for heading in dict.fromkeys(fields.values()) if heading != image]
             columns += [f"{image}.path" if holds_files else image]
             batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
             records = (record for batch in batches for record in batch.to_pylist(maps_as_pydicts="lossy"))

@@ -236,3 +236,10 @@ def test_published_files_have_their_stated_counts(real_data, name, counts):
     assert (len(images), sum(len(image.relations) for image in images)) == counts
     inside = np.concatenate([(image.boxes[:, 2:] <= image.size).all(axis=1) for image in images if image.size])
     assert inside.mean() > 0.97  # which swapped axes would not be
+
+
+@pytest.mark.parametrize(("column", "meaning"), [("detection_id", "centre"), ("original_width", "percentages")])
+def test_a_point_that_may_not_be_a_corner_in_pixels_is_refused(tmp_path, column, meaning):
+    (tmp_path / "boxes.csv").write_text(f"image,x,y,width,height,{column}\na.jpg,20,20,30,40,320")
+    with pytest.raises(RegionfeatError, match=meaning):
+        read_annotated_images(tmp_path / "boxes.csv")

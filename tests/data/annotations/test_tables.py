@@ -106,6 +106,9 @@ def test_streamed_json_equals_the_whole(tmp_path, monkeypatch, seed):
         ("[0, 1]", ("[0, 1]",), None),
         ("[unreadable]", ("[unreadable]",), None),
         ({"answer": "kite", "confidence": "yes"}, ("kite",), None),
+        ("[np.str_('a'), nan, np.int64(2)]", ("a", "2"), None),
+        ("{'ids': array(['a', 'b'], dtype=object), 'weights': array([1. , 0.5])}", ("a", "b"), (1, 0.5)),
+        ({"answer": 1, "answer_id": 1}, ("1",), None),
         ({"answer": 3}, ("3",), None),
         ({"answer": ["a", "b"], "answer_id": [1, 2]}, ("a", "b"), None),
         ("[{'answer': 'a', 'id': 1}\n {'answer': 'b', 'id': 2}]", ("a", "b"), None),
@@ -218,7 +221,7 @@ PUBLISHED = {
         {"split": "val", "image_id": 42, "question_id": "x", "question": "Q?", "choices": ["a"], "direct_answers": TEN}
         | {"difficult_direct_answer": False}
     ],
-    "LXMERT/valid.json": [{"question_id": 7, "img_id": "42", "sent": "Q?", "label": {"bird": 0.9, "kite": 1}}],
+    "LXMERT/valid.json": [{"question_id": 7, "img_id": "42.jpg", "sent": "Q?", "label": {"bird": 0.9, "kite": 1}}],
     "CLEVR/CLEVR_val_questions.json": {
         "info": {"split": "val"},
         "questions": [
@@ -294,3 +297,59 @@ def test_a_folders_unreadable_table_is_not_passed_over(tmp_path):
     assert len(read_annotations([tmp_path], "test").questions) == 1
     with pytest.raises(RegionfeatError, match=r"train\.csv is not UTF-8"):
         read_annotations([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"image_id": "a", "caption_str": "One", "reference_strs": ["One", "Two"]}, ("a#0", "a", "any", "One")),
+        ({"image_id": 9, "file_name": "a.jpg", "caption": "One"}, ("9#0", "a.jpg", "any", "One")),
+        ({"image": "a", "query": "dog", "caption": "One"}, ("a#0", "a", "any", "One")),
+        ({"img_id": "9", "sent": "Why?", "label": {"so": 1}}, ("0", "9", "visual-genome", "Why?")),
+    ],
+)
+def test_which_of_several_columns_counts(read, record, expected):
+    assert [question[:4] for question in read({"data": [record]}, "a.json").questions] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", {"annotations": [{"image_id": s, "caption": "A", "split": s} for s in ("train", "val2014")]}),
+        ("a.json", {s: {"imageId": s, "question": "Why?", "split": s} for s in ("train", "val2014")}),
+        (
+            "a.json",
+            {
+                "questions": [
+                    {"image_id": s, "question_id": s, "question": "?", "split": s} for s in ("train", "val2014")
+                ]
+            },
+        ),
+        ("val.json", {f"{s}_data": [{"image": s, "caption": "A"}] for s in ("train", "val2014")}),
+        ("a.jsonl", '{"image": "val2014", "caption": "A", "split": "val"}\n{"image": "b", "caption": "B"}'),
+    ],
+)
+def test_no_layout_hides_a_split(read, name, content):
+    assert [question.image for question in read(content, name, "val").questions] == ["val2014"]
+
+
+@pytest.mark.parametrize(("name", "header"), [("train_val.csv", "image,caption"), ("a.csv", "image,caption,split")])
+def test_a_split_that_nothing_marks_is_refused(read, name, header):
+    with pytest.raises(RegionfeatError, match="has no split 'val'"):
+        read(f"{header}\na,A", name, "val")
+
+
+def test_hugging_faces_folders_and_parts(tmp_path):
+    for split in ("train", "test"):
+        (folder := tmp_path / "images" / split).mkdir(parents=True)
+        (folder / "metadata.jsonl").write_text('{"file_name": "1.jpg", "text": "A"}')
+    assert [caption.image for caption in read_annotations([tmp_path / "images"], "test").questions] == ["test/1.jpg"]
+    (folder := tmp_path / "data").mkdir()
+    for part in range(2):
+        pq.write_table(
+            pa.table({"image": [f"{part}"], "question": ["?"]}), folder / f"train-{part:05}-of-00002.parquet"
+        )
+        if not part:
+            with pytest.raises(RegionfeatError, match="lacks 1 of its 2 parts"):
+                read_annotations([folder], "train")
+    assert [question[:2] for question in read_annotations([folder], "train").questions] == [("0", "0"), ("1", "1")]
