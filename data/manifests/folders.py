@@ -33,6 +33,7 @@ DAMAGED = "damaged.json"
 PENDING = "pending.parquet"
 RECEIPTS = ".parts"
 IMAGE_IDS = "image_ids.jsonl"
+
 _LOCK = ".lock"
 _FORMAT_PREFIX = "regionfeat-"
 _REPAIR = "run `regionfeat verify --repair` on the store"

@@ -32,7 +32,7 @@ from tests.builders import (
 )
 
 IMPORTABLE = [
-    *((name, None) for name in ("parquet", "tsv", "lxmert-tsv", "hdf5", "mmf-lmdb")),
+    *((name, None) for name in ("parquet", "tsv", "lxmert-tsv", "oscar-tsv", "hdf5", "mmf-lmdb")),
     ("hdf5", "adaptive"),
     *(("npz", layout) for layout in WRITERS["npz"].layouts),
 ]
@@ -42,7 +42,7 @@ def round_trip(store, format, layout, folder):
     regionfeat.export(store, format, folder / "out", layout=layout, shard_size=3)
     assert regionfeat.import_features(folder / "out", folder / "back").failed == []
     before, after = regionfeat.open_store(store), regionfeat.open_store(folder / "back")
-    assert len(before) == len(after)
+    assert (len(before), before.fingerprint) == (len(after), after.fingerprint)
     return [(regions, after[ImageFinder(after).find(image_id, "any")]) for image_id, regions in before.items()]
 
 
