@@ -1,7 +1,7 @@
 """Reading a store."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -70,6 +70,15 @@ class Store(Mapping[str, Regions]):
     def __getitem__(self, image_id: str) -> Regions:
         regions, graph = self.records(image_id)
         return decode_regions(regions, image_id, self.labels, partial(decode_scene_graph, graph) if graph else None)
+
+    def __getitems__(self, keys: Sequence[str | int]) -> list[Regions]:
+        """What a DataLoader calls for a batch: ids, or places in the store's order.
+
+        `store[42]` stays a KeyError, or it would silently be another image than `store["42"]`.
+        """
+        image_ids = [key if isinstance(key, str) else self.index["id"][int(key)].as_py() for key in keys]
+        self.fetch(image_ids)
+        return [self[image_id] for image_id in image_ids]
 
     def __contains__(self, image_id: object) -> bool:
         return image_id in self._rows
