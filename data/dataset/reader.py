@@ -19,6 +19,7 @@ from regionfeat.data.io.tables import read_table, write_table
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, STORE, kind_name, require_no_lost_manifest
 from regionfeat.data.manifests.schemas import DatasetManifest
+from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store.reader import Store
 
 EXAMPLES = "examples"
@@ -134,11 +135,40 @@ class Dataset:
         return [sys.intern(image) for block in self.example_blocks(["image"]) for image in block["image"].to_pylist()]
 
     def images(self, columns: Sequence[str] = tuple(IMAGE_SCHEMA.names)) -> pa.Table:
-        """A row per image that has an example, with its flattened scene graph."""
+        """A row per image that has an example, with its flattened scene graph.
+
+        A node's number is not its region's row. That is in `node_rows`, a column that comes only when it is named.
+        """
+        if "node_rows" in columns:
+            stored = self.images([name for name in dict.fromkeys(["nodes", *columns]) if name != "node_rows"])
+            return stored.append_column("node_rows", self._node_rows(stored["nodes"])).select(columns)
         table = pa.concat_tables(read_table(path, columns) for path in self._parts(IMAGES, self.manifest.parts.images))
         if len(table) != self.manifest.rows.images:
             raise DamagedError(self.path / IMAGES, "has the wrong number of rows", "prepare it again with --overwrite")
         return table
+
+    def _node_rows(self, nodes: pa.ChunkedArray) -> pa.Array:
+        """Objects come first. An attribute or a relation gets null, since -1 would index the last region."""
+        rows = ([thing.row for thing in graph.objects] if graph else [] for graph in self.region_graphs())
+        counts = pc.list_value_length(nodes).to_pylist()
+        padded = (some + [None] * (count - len(some)) for some, count in zip(rows, counts, strict=True))
+        return pa.array(padded, pa.list_(pa.int32()))
+
+    def has_annotated_graphs(self) -> bool:
+        """Whether its scene graphs are people's, whose objects are not the store's regions."""
+        return "annotated" in (self.manifest.preparation.scene_graphs or "")
+
+    def region_graphs(self) -> Iterator[SceneGraph | None]:
+        """For each row of `images`, the store's scene graph that it was flattened from."""
+        if self.has_annotated_graphs():
+            raise RegionfeatError(
+                f"the scene graphs of {self.path} are annotated, so their nodes are not regions and have no rows; "
+                "prepare it without --scene-graphs for those that do"
+            )
+        self.require_current(self.store, "graph_checksum")
+        image_ids = self.images(["image"])["image"].to_pylist()
+        self.store.fetch(image_ids, regions=False)
+        return map(self.store.scene_graph, image_ids)
 
     def has_answers(self) -> bool:
         """Whether there are answers, or captions, to learn from and score against. A test server's split has none."""
@@ -185,7 +215,8 @@ class Dataset:
         """Refuse if the column named `checksum` has changed in the store for any of the dataset's images."""
         images = self.images(["image", checksum])
         stored = store.index[checksum].take(pc.index_in(images["image"], store.index["id"].combine_chunks()))
-        changed = images["image"].filter(pc.not_equal(stored, images[checksum]).fill_null(True))
+        # An image with no scene graph has null in the store's index, and 0 here.
+        changed = images["image"].filter(pc.not_equal(stored.fill_null(0), images[checksum]))
         if len(changed):
             raise RegionfeatError(
                 f"{self.path} is stale: {len(changed):,} of its images, such as {changed[0]}, "
