@@ -22,6 +22,7 @@ from .prediction.caption import caption_images as caption_images
 from .prediction.extractor import Extractor as Extractor
 from .train.detector.train import train_detector as train_detector
 from .train.inputs.collate import collate as collate
+from .train.inputs.torch_dataset import torch_dataset as torch_dataset
 from .train.relations.train import train_relations as train_relations
 from .train.scoring.evaluate import evaluate_run as evaluate_run
 from .train.train import train_head as train_head
