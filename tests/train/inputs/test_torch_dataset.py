@@ -14,7 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 import regionfeat
 from regionfeat.data.regions import Relation, SceneGraph, SceneObject
 from regionfeat.data.store.index import fold_journal
-from tests.builders import add_to_store, make_regions, make_store, write_captions, write_table, write_vqa
+from tests.builders import add_to_store, make_regions, make_store, write_captions, write_table
 from tests.released.test_released import ARCHIVES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*")
@@ -142,7 +142,7 @@ def test_captions_and_unanswered_questions_have_no_targets(questions, tmp_path):
     captions = regionfeat.torch_dataset(prepared(write_captions(tmp_path / "c.csv", [("3.jpg", "A dog's cup.")])))
     assert captions.vocabulary.decode(captions[0].words) == ["a", "dog", "'s", "cup"]
     assert whole(captions).targets is None
-    unanswered = prepared(write_vqa(tmp_path / "vqa", [(3, "Is it?", None)], "test2015"), numbers="coco")
+    unanswered = prepared(write_table(tmp_path / "unanswered.csv", [("3.jpg", "Is it?", "")]))
     assert whole(regionfeat.torch_dataset(unanswered, regionfeat.torch_dataset(questions).vocabulary)).targets is None
     with pytest.raises(regionfeat.RegionfeatError, match="this vocabulary has none"):
         regionfeat.torch_dataset(questions, captions.vocabulary)
