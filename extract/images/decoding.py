@@ -5,7 +5,9 @@ import os
 import stat
 import struct
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -14,6 +16,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from regionfeat.data.errors import UnreadableImageError
 from regionfeat.extract.images import jpeg, png
+
+Decodable = Path | bytes | NDArray[np.uint8]  # a file, its bytes, or what they decode to
 
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript, which runs it.
 # A folder is searched for the suffixes in `data/annotations/image_ids.py`.
@@ -26,22 +30,35 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 warnings.filterwarnings("ignore", rf"Image size .* exceeds limit of {MOST_PIXELS} ", Image.DecompressionBombWarning)
 
 
-def decode_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
+def decode_image(source: str | os.PathLike[str] | Decodable) -> NDArray[np.uint8]:
     """Return the first frame of a file, or of its bytes, as a viewer shows it: (height, width, 3)."""
-    try:
+    if isinstance(source, np.ndarray):
+        return source
+    with as_unreadable():
         if not isinstance(source, bytes) and not stat.S_ISREG(os.stat(source).st_mode):
             raise OSError("not a regular file")  # Reading a pipe would wait for ever.
+        if (len(source) if isinstance(source, bytes) else os.path.getsize(source)) == 0:
+            raise OSError("the file is empty")
         # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
         with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file, _whole(file) as image:
-            with suppress(SyntaxError, struct.error):  # Viewers pass over EXIF that they cannot read.
-                ImageOps.exif_transpose(image, in_place=True)
-            return np.array(_to_rgb(image))
+            return upright_pixels(image)
+
+
+def upright_pixels(image: Image.Image) -> NDArray[np.uint8]:
+    """`image` itself is turned."""
+    with suppress(SyntaxError, struct.error):  # Viewers pass over EXIF that they cannot read.
+        ImageOps.exif_transpose(image, in_place=True)
+    return np.array(_to_rgb(image))
+
+
+@contextmanager
+def as_unreadable() -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(_TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
-        reason = "the file is empty" if size == 0 else "not an image in a supported format"
-        raise UnreadableImageError(reason) from error
+        raise UnreadableImageError("not an image in a supported format") from error
     except Exception as error:  # Pillow's decoders report damage with many exception types.
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error) or repr(error)) from error
 
