@@ -21,7 +21,7 @@ from regionfeat.data.manifests.folders import (
     kind_name,
     require_no_lost_manifest,
 )
-from regionfeat.data.manifests.run_files import REPORT, best_epoch, read_metrics, run_gaps
+from regionfeat.data.manifests.run_files import REPORT, best_epoch, is_finished, read_metrics, run_gaps
 from regionfeat.data.manifests.schemas import Facts, partial_fact
 from regionfeat.data.store.graph_origins import graph_origins
 from regionfeat.data.store.index import SHARDS
@@ -96,7 +96,7 @@ def _run(folder: Path) -> Facts:
     return {
         "head": manifest.head,
         "epochs_done": len(epochs),
-        "finished": manifest.complete,
+        "finished": is_finished(folder, manifest),
         **partial_fact(run_gaps(folder, manifest)),
         **_those_set(validated_on_training_photos=manifest.validated_on_training_photos),
         "best": best_epoch(epochs) if epochs else None,

@@ -20,8 +20,13 @@ from .pipelines.relating import relate_store as relate_store
 from .prediction.ask import ask_question as ask_question
 from .prediction.caption import caption_images as caption_images
 from .prediction.extractor import Extractor as Extractor
+from .prediction.predictor import Predictor as Predictor
+from .prediction.predictor import load_run as load_run
+from .prediction.question_table import ask_table as ask_table
 from .train.detector.train import train_detector as train_detector
 from .train.inputs.collate import collate as collate
 from .train.relations.train import train_relations as train_relations
 from .train.scoring.evaluate import evaluate_run as evaluate_run
+from .train.scoring.report import report_runs as report_runs
+from .train.scoring.report_formats import format_report as format_report
 from .train.train import train_head as train_head

@@ -1,5 +1,6 @@
 """A trained run, opened for prediction."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,6 +23,8 @@ from regionfeat.train.inputs.split import hold_out, photos_of
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.models import model_class_of
 from regionfeat.train.settings import HeadChoices, Settings
+
+_log = logging.getLogger(__name__)
 
 
 def require_suitable(
@@ -90,6 +93,10 @@ class Run:
     def gaps(self) -> list[str]:
         """Why the run is not all that was asked for, if it is not."""
         return [f"{self.path.resolve().name}: {reason}" for reason in run_gaps(self.path, self.manifest)]
+
+    def warn_of_gaps(self) -> None:
+        for gap in self.gaps():
+            _log.warning("Partial: %s", gap)
 
     @cached_property
     def photos(self) -> set[str] | None:

@@ -40,6 +40,16 @@ def local_output_path(given: str | os.PathLike[str], what: str) -> Path:
     return output_path(local_path(given, what))
 
 
+def new_file_path(given: str | os.PathLike[str], what: str, overwrite: bool) -> Path:
+    """For one local file, refused before the work that would fill it."""
+    path = local_output_path(given, what)
+    if path.is_dir():
+        raise RegionfeatError(f"{path} is a folder; name a file for {what}")
+    if os.path.lexists(path) and not overwrite:
+        raise RegionfeatError(f"{path} exists; choose another name, or pass --overwrite")
+    return path
+
+
 def temporary_name() -> str:
     """A new name that readers ignore, and that the next job in its folder sweeps away."""
     return f"{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"

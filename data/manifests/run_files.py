@@ -49,10 +49,24 @@ def score_in_words(val_accuracy: float | None, val_cider: float | None) -> str |
     return None if val_accuracy is None else f"accuracy {val_accuracy:.1f}%"
 
 
+def is_finished(run: Path, manifest: RunManifest) -> bool | None:
+    """None for a run of version 1 that was passed on without its metrics, which alone said so."""
+    is_passed_on = (run / BEST).exists() and not (run / METRICS).exists()
+    return None if manifest.begun_in_version_1 and is_passed_on and not manifest.complete else manifest.complete
+
+
+def early_stop(run: Path, manifest: RunManifest) -> str | None:
+    """In words, if the run is known to be unfinished."""
+    if is_finished(run, manifest) is not False:
+        return None
+    epochs = len(read_metrics(run))
+    return f"stopped after epoch {epochs}" if epochs or not (run / BEST).exists() else "stopped before its end"
+
+
 def run_gaps(run: Path, manifest: RunManifest) -> list[str]:
     """Why the run is not all that was asked for, if it is not."""
-    epochs = len(read_metrics(run))
-    return [*manifest.partial] if manifest.complete else [*manifest.partial, f"training stopped after epoch {epochs}"]
+    stop = early_stop(run, manifest)
+    return [*manifest.partial, f"training {stop}"] if stop else [*manifest.partial]
 
 
 def read_checkpoint(path: Path, checksum_required: bool) -> bytes:

@@ -1,4 +1,4 @@
-"""Commands that lead from a store to a score."""
+"""Commands that lead from a store to a run."""
 
 from pathlib import Path
 from typing import Any
@@ -6,15 +6,13 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.console import PARTLY_DONE, show, show_partial
+from regionfeat.commands.console import PARTLY_DONE, show_partial
 from regionfeat.commands.options import (
     LOCAL_PATH,
     PATH,
     BeamCommand,
     device_option,
     given_settings,
-    head_option,
-    json_option,
     options_of,
     overwrite_option,
 )
@@ -103,19 +101,3 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
     if report.validated_on_training_photos:
         score += ", on photos that it was trained on"
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
-
-
-@click.command()
-@click.argument("runs", nargs=-1, required=True, type=LOCAL_PATH, metavar="RUN...")
-@click.argument("dataset", type=PATH)
-@head_option
-@click.option("--predictions", type=LOCAL_PATH, metavar="FILE", help="Write the results as the test server takes them.")
-@click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
-@click.option("--beam", type=int, metavar="N", help="A captioner's beam width.  [default: the run's]")
-@click.option("--java/--no-java", default=True, help="METEOR and SPICE too, where pycocoevalcap can run them.")
-@json_option
-@device_option
-@click.option("--overwrite", is_flag=True, help="Replace the predictions file.")
-def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: Any) -> None:
-    """Score a run's best checkpoint. Several runs are an ensemble."""
-    show(regionfeat.evaluate_run(runs, dataset, **options), as_json)

@@ -4,7 +4,6 @@ import base64
 import io
 import logging
 import math
-import os
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from regionfeat.data.regions import Regions
 from regionfeat.data.store.numbering import numbered_ids
 from regionfeat.data.store.reader import Store
 from regionfeat.extract.images.archives import archive_of, list_members
-from regionfeat.extract.images.decoding import decode_image
+from regionfeat.extract.images.decoding import Decodable, decode_image
 from regionfeat.extract.images.image_file import ImageFile, read_images
 from regionfeat.extract.images.sources import Archive, describe_file, find_images
 from regionfeat.pipelines.extract.listings import read_listing
@@ -42,9 +41,9 @@ class Photo(NamedTuple):
     note: str | None = None
 
 
-def read_photo(path: str | os.PathLike[str] | bytes) -> Photo:
+def read_photo(source: str | Decodable) -> Photo:
     """Upright, shrunk, and without its metadata."""
-    image = Image.fromarray(decode_image(path))
+    image = Image.fromarray(decode_image(source))
     width, height = image.size
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return Photo(width, height, data_uri(image, "jpeg"))

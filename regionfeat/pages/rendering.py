@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 from collections import Counter
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.io.files import local_output_path, replacing
+from regionfeat.data.io.files import replacing
 from regionfeat.pages.drawing.shapes import shortened
 
 
@@ -23,13 +21,6 @@ class Page(NamedTuple):
     title: str
     facts: dict[str, object]  # those that are None are left out
     content: dict[str, Any]
-
-
-def require_free(out: Path, overwrite: bool) -> None:
-    if local_output_path(out, "a page").is_dir():
-        raise RegionfeatError(f"{out} is a folder; name a file, such as {out / 'page.html'}")
-    if os.path.lexists(out) and not overwrite:
-        raise RegionfeatError(f"{out} exists; choose another name, or pass --overwrite")
 
 
 def render(page: Page, out: Path) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from regionfeat.data.dataset.reader import EXAMPLE_SCHEMA, Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.tables import among
-from regionfeat.data.manifests.run_files import best_epoch, read_metrics
+from regionfeat.data.manifests.run_files import best_epoch, early_stop, read_metrics
 from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.pages.caption_review import review_captions
 from regionfeat.pages.cards import AnswerCard, answer_card
@@ -27,6 +27,7 @@ from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
 from regionfeat.train.scoring.unseen import Questions, answers_to, questions_for, trained_on_examples, with_unseen
+from regionfeat.train.settings import HeadChoices
 
 MOST_SCORED = 5000
 
@@ -36,14 +37,14 @@ _TYPES = {"answer_type": "By answer type", "question_type": "By question type"}
 _log = logging.getLogger(__name__)
 
 
-def run_page(path: Path, settings: PageSettings, dataset: Path | None, device: str | None) -> Page:
-    run, epochs = Run(path, training_device(device)), read_metrics(path)
+def run_page(path: Path, settings: PageSettings, dataset: Path | None, head: HeadChoices, device: str | None) -> Page:
+    run, epochs = Run(path, training_device(device), head), read_metrics(path)
     best, manifest = best_epoch(epochs) if epochs else Metrics(step=0), run.manifest
     schedule, sees_graphs = manifest.schedule, run.settings.uses_graphs and not run.settings.blind
     facts = {
         "Head": f"{manifest.head}, blind" if run.settings.blind else manifest.head,
         "Best epoch": f"{best.epoch} of {len(epochs)}" if epochs else None,
-        "Training": None if manifest.complete else "not finished",
+        "Training": "not finished" if early_stop(path, manifest) else None,
         "Partial": "; ".join(manifest.partial) or None,
         "Validated on": "photos that it was trained on" if manifest.validated_on_training_photos else None,
         "Validation accuracy": None if best.val_accuracy is None else f"{best.val_accuracy:.1f}%",
@@ -79,7 +80,7 @@ def _review(run: Run, questions: Questions, photos: PhotoFinder, settings: PageS
     groups = _by_id(dataset, table, settings) if settings.ids else {}
     if dataset.has_answers() and len(eligible := rows[table["scored"].to_numpy()[rows]]):
         rows = np.array(settings.draw(eligible.tolist(), MOST_SCORED))
-        answers, seen = answers_to([run], dataset, rows), trained_on_examples([run], dataset)
+        answers, seen = answers_to([run], dataset, rows).answers, trained_on_examples([run], dataset)
         credits = answer_scores(answers, table.take(rows), dataset.format, dataset.match)
         scores = {"total": len(eligible)} | with_unseen(
             None if seen is None else seen[rows], len(rows), lambda some: _scores(credits[some], table.take(rows[some]))

@@ -13,7 +13,7 @@ from regionfeat.graphs.scene import scene_objects
 
 
 class Extractor(ImageExtractor):
-    """Gives the record that `regionfeat extract` would store, with the file's name for an id.
+    """Gives the record that `regionfeat extract` would store, with the file's name for an id, or else "image".
 
     Args:
         weights: a name, a checkpoint file, or a folder that holds one.

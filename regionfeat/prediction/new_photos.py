@@ -1,6 +1,5 @@
 """Extracting new photos as a run's training images were."""
 
-import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from regionfeat.extract.image_extractor import ImageExtractor
     from regionfeat.train.run import Run
 
-_log = logging.getLogger(__name__)
-
 
 def extractor_of(
     run: "Run",
@@ -27,8 +24,6 @@ def extractor_of(
     from regionfeat.extract.image_extractor import ImageExtractor
     from regionfeat.prediction.extractor import scene_graph_maker
 
-    for gap in run.gaps():
-        _log.warning("Partial: %s", gap)
     fingerprint, extraction = run.manifest.fingerprint, run.manifest.extraction
     if extraction.weights is None:
         raise RegionfeatError(

@@ -20,6 +20,7 @@ def explain(run: Run, examples: Examples, format: str) -> list[Explanation]:
     found = {}
     for rows, batch in examples.load(examples.in_order(_BATCH_SIZE), run.device):
         logits, maps = run.model(batch)
+        maps = {name: weights for name, weights in maps.items() if weights.shape[:1] == logits.shape[:1]}
         # Float64, as in `predict`, or confident sigmoids would tie at 1.
         chances, numbers = run.model.probabilities(logits.double()).sort(dim=1, descending=True, stable=True)
         for place, row in enumerate(rows.tolist()):
@@ -37,7 +38,10 @@ def explain(run: Run, examples: Examples, format: str) -> list[Explanation]:
 def _attention(maps: dict[str, Tensor], batch: Batch, place: int, settings: Settings) -> Attention:
     """`maps` are those of the batch's question at `place`."""
     image, nothing = batch.image_of[place], torch.zeros(0)
-    regions = maps["regions"][batch.region_mask[image]] if settings.uses_regions and "regions" in maps else nothing
+    real = batch.region_mask[image]
+    # A user's own head may have no such map, or one of another shape.
+    can_be_drawn = settings.uses_regions and maps.get("regions", nothing).shape == real.shape
+    regions = maps["regions"][real] if can_be_drawn else nothing
     words = asked = seen = nothing
     if levels := [weights for name, weights in maps.items() if name.endswith("level: words")]:
         words = torch.stack(levels).mean(dim=0)  # since the last level alone is often close to even

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from regionfeat.data.dataset.answers import NORMALISERS, finest, spelt_for
 from regionfeat.data.io.progress import progress_bar
@@ -25,8 +26,17 @@ class EnsembleMember(NamedTuple):
     vocabulary: Vocabulary
 
 
-@torch.no_grad()
+class Predictions(NamedTuple):
+    answers: list[str]
+    probabilities: NDArray[np.float64]
+
+
 def predict(members: Sequence[EnsembleMember], device: torch.device, format: str) -> list[str]:
+    return likeliest_answers(members, device, format).answers
+
+
+@torch.no_grad()
+def likeliest_answers(members: Sequence[EnsembleMember], device: torch.device, format: str) -> Predictions:
     """For each question, the answer with the highest mean probability. A head gives 0 to an answer that it lacks.
 
     Answers are spelt for a data set of that `format`, and do not depend on the order of the members.
@@ -38,6 +48,7 @@ def predict(members: Sequence[EnsembleMember], device: torch.device, format: str
     columns = [torch.tensor([numbers[normalise(answer)] for answer in own], device=device) for own in answer_lists]
     batches = own_share(members[0].examples.in_order(_BATCH_SIZE))
     best = np.zeros(len(members[0].examples), np.int64)
+    probabilities = np.zeros(len(best))
     with progress_bar("questions", sum(map(len, batches))) as bar:
         loaded = zip(*(member.examples.load(batches, device) for member in members), strict=True)
         for rows, inputs in zip(batches, loaded, strict=True):
@@ -46,6 +57,8 @@ def predict(members: Sequence[EnsembleMember], device: torch.device, format: str
             for member, own, (_, batch) in zip(members, columns, inputs, strict=True):
                 votes.index_add_(1, own, member.model.probabilities(member.model.eval()(batch).logits.double()))
             best[rows] = votes.argmax(dim=1).cpu().numpy()
+            probabilities[rows] = votes.amax(dim=1).cpu().numpy() / len(members)
             bar.update(len(rows))
     answers = [spelt_for(format, answer) for answer in spellings.values()]
-    return [answers[number] for number in np.sum(gathered(best), axis=0)]
+    chosen = [answers[number] for number in np.sum(gathered(best), axis=0)]
+    return Predictions(chosen, np.sum(gathered(probabilities), axis=0))

@@ -73,6 +73,8 @@ def _with_attention(
     model, batch, _ = decoder
     context, state = model.encode(batch)
     reading = model.read(context, state, Captions(decoded, torch.arange(len(decoded), device=decoded.device)))
+    if model.attends_to not in reading.notes:  # as in a user's own captioner
+        return captions
     on_regions, explained = model.attends_to == "regions", []
     for image, (caption, weights) in enumerate(
         zip(captions, reading.padded(reading.notes[model.attends_to]), strict=True)

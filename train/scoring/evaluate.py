@@ -1,12 +1,9 @@
-"""`evaluate`: the scores of a run, or of an ensemble, and the files that test servers take."""
+"""`evaluate`: the scores of a run, or of an ensemble."""
 
 import itertools
-import json
 import logging
 import os
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +11,16 @@ import pyarrow as pa
 
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError, SettingError
-from regionfeat.data.io.files import local_output_path, replacing
+from regionfeat.data.io.files import new_file_path
 from regionfeat.data.io.locations import Paths, as_paths
-from regionfeat.data.manifests.run_files import read_metrics
+from regionfeat.data.manifests.run_files import early_stop
 from regionfeat.data.manifests.schemas import partial_fact
 from regionfeat.train.engine.devices import training_device
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 from regionfeat.train.scoring.accuracy import answer_scores, mean_by, percent
 from regionfeat.train.scoring.captions import caption_scores
+from regionfeat.train.scoring.prediction_files import write_answers
 from regionfeat.train.scoring.unseen import answers_to, trained_on_examples, with_unseen
 from regionfeat.train.scoring.wups import THRESHOLDS, Wups
 from regionfeat.train.settings import HeadChoices
@@ -50,7 +48,7 @@ def evaluate_run(
         runs: one, or several to ensemble.
         dataset: the questions. One without answers needs `predictions`, and has no scores.
         head: the code of a run of your own head, as for `train_head`; or several.
-        predictions: a JSON file to write, in the layout of the data set's test server.
+        predictions: a file to write: .csv or .parquet for error analysis, or else JSON for the data set's test server.
         wups: also give WUPS at 0.9 and 0.0.
         beam: a captioner's beam width. By default, the first run's.
         java: False leaves out METEOR and SPICE, which are given where pycocoevalcap can run them.
@@ -62,9 +60,7 @@ def evaluate_run(
         raise RegionfeatError(
             f"{questions.path} has nothing to score against; pass --predictions FILE to write the run's"
         )
-    file = None if predictions is None else local_output_path(predictions, "predictions")
-    if file and file.exists() and not overwrite:
-        raise RegionfeatError(f"{predictions} exists; choose another name, or pass --overwrite")
+    file = None if predictions is None else new_file_path(predictions, "predictions", overwrite)
     if wups and questions.task == "captioning":
         raise SettingError(f"--wups is for questions, and {questions.path} is for captioning")
     if beam is not None and questions.task == "answering":
@@ -72,9 +68,8 @@ def evaluate_run(
     closeness = Wups() if wups else None
     members = [Run(path, place, head) for path in as_paths(runs)]
     for run in members:
-        if not run.manifest.complete:
-            epochs = len(read_metrics(run.path))
-            _log.warning("Warning: %s stopped after epoch %d; the same `train` would finish it", run.path, epochs)
+        if stop := early_stop(run.path, run.manifest):
+            _log.warning("Warning: %s %s; the same `train` would finish it", run.path, stop)
     gaps = [gap for run in members for gap in run.gaps()]
     gaps += [f"{questions.path.resolve().name}: {reason}" for reason in questions.gaps]
     if questions.task == "captioning":
@@ -82,10 +77,10 @@ def evaluate_run(
     else:
         # Of GQA's 14 million questions, only a million are scored.
         rows = np.arange(len(questions)) if file else np.flatnonzero(questions.scored())
-        answers = answers_to(members, questions, None if len(rows) == len(questions) else rows)
+        predicted = answers_to(members, questions, None if len(rows) == len(questions) else rows)
         if file:
-            _write_predictions(file, questions, answers)
-        facts = _answer_facts(members, questions, rows, answers, closeness)
+            write_answers(file, questions, predicted)
+        facts = _answer_facts(members, questions, rows, predicted.answers, closeness)
     if left_out := questions.manifest.annotations.without_image:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest.head for run in members)
@@ -122,19 +117,3 @@ def _scores(dataset: Dataset, table: pa.Table, answers: Sequence[str], wups: Wup
         facts[f"wups_{threshold}"] = percent([wups(answer, true, threshold) for answer, true in pairs if wups])
     by_type = {f"by_{name}": mean_by(scores, table[name].to_pylist()) for name in ("answer_type", "question_type")}
     return facts | {name: means for name, means in by_type.items() if means}
-
-
-def _write_predictions(path: Path, dataset: Dataset, answers: Sequence[str]) -> None:
-    ids = (key for block in dataset.example_blocks(["id"]) for key in block["id"].to_pylist())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        for number, (key, answer) in enumerate(zip(ids, answers, strict=True)):
-            file.write((", " if number else "[") + json.dumps(_prediction(key, answer, dataset.format)))
-        file.write("]")
-
-
-def _prediction(key: str, answer: str, format: str) -> dict[str, str | int]:
-    if format == "gqa":
-        return {"questionId": key, "prediction": answer}
-    # VQA's layout. Its server wants integers, but an id such as "007" must keep its spelling.
-    return {"question_id": int(key) if re.fullmatch(r"0|[1-9][0-9]{0,99}", key) else key, "answer": answer}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from regionfeat.data.dataset.overlap import NEEDS_IMAGE_DATA, is_among, known_names, may_hide_shared
 from regionfeat.data.dataset.reader import Dataset
-from regionfeat.train.answering.prediction import EnsembleMember, predict
+from regionfeat.data.manifests.run_files import PHOTOS
+from regionfeat.train.answering.prediction import EnsembleMember, Predictions, likeliest_answers
 from regionfeat.train.inputs.examples import read_examples
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import hold_out
@@ -42,9 +43,9 @@ def questions_for(run: Run, chosen: Path | None) -> Questions:
     )
 
 
-def answers_to(runs: Sequence[Run], dataset: Dataset, rows: Rows | None) -> list[str]:
+def answers_to(runs: Sequence[Run], dataset: Dataset, rows: Rows | None) -> Predictions:
     ensemble = [EnsembleMember(run.model, run.examples(dataset, rows), run.vocabulary) for run in runs]
-    return predict(ensemble, runs[0].device, dataset.format)
+    return likeliest_answers(ensemble, runs[0].device, dataset.format)
 
 
 def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_] | None:
@@ -52,7 +53,10 @@ def trained_on_images(runs: Sequence[Run], dataset: Dataset) -> NDArray[np.bool_
     photos: set[str] = set()
     for run in runs:
         if run.photos is None:
-            _log.warning("%s cannot say which photos it was trained on, so this score may be of those", run.path)
+            if not run.manifest.begun_in_version_1:  # which never had the file, so nothing is amiss
+                _log.warning(
+                    "%s has no %s to say what it was trained on, so this score may be of that", run.path, PHOTOS
+                )
             return None
         photos |= run.photos
     if may_hide_shared(photos, known_names([dataset])):
