@@ -1,6 +1,7 @@
 """What each release wrote opens today with the same records and predictions, and can be carried on."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import regionfeat
 from tests.released import write_fixtures as fixtures
+from tests.train.runs import send
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -147,3 +149,18 @@ def test_a_released_runs_garbled_metrics_are_mended_by_training_again(expected, 
     Path("topdown.run/metrics.jsonl").write_text("{")
     assert cli(*fixtures.training_command("topdown")).exit_code == 0
     assert fixtures.read_losses("topdown.run") == losses
+
+
+def test_the_documented_files_of_a_released_run_serve_a_colleague(expected, cli, detr_weights):
+    for name in ("photos", "han", "self-critical"):
+        send(Path(f"{name}.run"), Path(f"far/away/{name}.run"))
+    asked = cli("ask", "far/away/photos.run", "photos/cat.jpg", fixtures.QUESTION)
+    assert (asked.stdout.strip(), asked.stderr) == (expected["reply"]["answer"], "")
+    for name, dataset in (("han", "questions.dataset"), ("self-critical", "captions.dataset")):
+        ours, theirs = (cli("evaluate", f"{at}{name}.run", dataset, "--no-java", "--json") for at in ("", "far/away/"))
+        scores = json.loads(ours.stdout) | {"trained_on": None}
+        del scores["unseen"]
+        assert (json.loads(theirs.stdout), theirs.stderr) == (scores, "")
+    assert re.search("trained_on +unknown", cli("evaluate", "far/away/han.run", "questions.dataset").stdout)
+    assert regionfeat.describe("far/away/han.run")["finished"] is None
+    assert "stopped" in cli("evaluate", "unfinished.run", "questions.dataset").stderr

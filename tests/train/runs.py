@@ -1,6 +1,9 @@
-"""Stopping a training job, and comparing what two have written."""
+"""Stopping a training job, comparing what two have written, and passing a run on."""
 
+import re
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -42,3 +45,13 @@ def same_weights(first, second):
         for ours, theirs in [(load_file(first / name), load_file(second / name))]
         for key in ours
     )
+
+
+def send(run, to):
+    """Copies just those of its files that the manual tells one to give a colleague."""
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    to.mkdir(parents=True)
+    for name in re.findall(r"^\| `(\w+\.\w+)` \|", manual.partition("## Sharing a run")[2], re.MULTILINE):
+        if (run / name).exists():
+            shutil.copy(run / name, to)
+    return to
