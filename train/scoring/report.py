@@ -37,6 +37,10 @@ def report_runs(runs: Paths, dataset: str | os.PathLike[str], *, head: HeadChoic
         raise SettingError("name at least one run")
     scores = [[evaluate_run(run, dataset, head=head, **options) for run in one.runs.values()] for one in variants]
     everyone = [facts for own in scores for facts in own]
+    if any(facts["trained_on"] for facts in everyone):
+        for facts in everyone:
+            if facts["trained_on"] == 0:  # It belongs in the same column as the others' unseen scores.
+                facts["unseen"] = dict(facts)
     # Whatever holds for every run is said once.
     shared: Facts = {
         name: everyone[0][name]
@@ -57,8 +61,6 @@ def _suitable(runs: Paths, dataset: Dataset, head: HeadChoices) -> Iterator[Run]
 
 def _row(variant: Variant, scores: list[Facts]) -> Facts:
     seen = [facts["trained_on"] for facts in scores]
-    if any(seen):  # Seeds hold out different photos, so one of them may have seen none.
-        scores = [{"unseen": facts} | facts if facts["trained_on"] == 0 else facts for facts in scores]
     return {
         "head": variant.head,
         "settings": variant.settings,

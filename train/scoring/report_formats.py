@@ -87,7 +87,7 @@ def _notes(report: Facts) -> Iterator[str]:
     if all(row["trained_on"] == 0 for row in rows):
         yield "No run was trained on their photos."
     else:
-        yield f"Trained on: the most of those {unit} whose photo one of the row's runs was trained on."
+        yield f"Trained on: those {unit} whose photo a run was trained on. A row gives its largest count."
     if report.get("blind"):
         yield "Every run is blind."
     for gap in report.get("partial", ()):

@@ -154,6 +154,8 @@ def test_other_data_another_start_and_an_early_stop_are_never_pooled(folder):
         ["train", "plain", True],
         ["train", "none", False],
     ]
+    less = report["rows"][1]
+    assert (less["trained_on"], less["mean"]["unseen"]["accuracy"]) == (0, less["mean"]["accuracy"])
     assert "Partial: cut: training stopped after epoch 1" in regionfeat.format_report(report)
 
 
