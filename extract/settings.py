@@ -1,12 +1,14 @@
 """The choices that decide what is extracted. Loads no torch, so a mistake is reported at once."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 from msgspec import Meta
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.setting_types import CheckedSettings, option
 
 VISUAL_GENOME_WEIGHTS = "unc-nlp/frcnn-vg-finetuned"
@@ -17,6 +19,7 @@ Size = Annotated[int, Meta(ge=32, le=2000)]
 MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 DEFAULT_REGIONS = "36-100"
 DEVICE_HELP = "cpu, cuda or cuda:N.  [default: a GPU if there is one]"
+_REGION_COUNTS = re.compile(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?")
 
 
 class SelectionRule(NamedTuple):
@@ -54,9 +57,20 @@ class ExtractionSettings(CheckedSettings):
         if [self.regions != DEFAULT_REGIONS, self.grid is not None, self.given_boxes].count(True) > 1:
             raise SettingError("give only one of --regions, --grid and --boxes")
 
+    @classmethod
+    def like(cls, fingerprint: Fingerprint, weights: str, dtype: str, given: Mapping[str, object]) -> Self:
+        """Those that extracted such regions, but for what is `given`."""
+        remembered = {"weights": weights, "size": fingerprint.size, "fast": fingerprint.fast, "dtype": dtype}
+        if not (given.get("regions") or given.get("grid") or given.get("given_boxes")):
+            if fingerprint.grid:
+                remembered["grid"] = fingerprint.grid
+            elif _REGION_COUNTS.fullmatch(fingerprint.regions or ""):
+                remembered["regions"] = fingerprint.regions
+        return cls().overridden(remembered | {name: value for name, value in given.items() if value is not None})
+
     def region_limits(self) -> tuple[int, int]:
         """The fewest and the most regions."""
-        if match := re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", self.regions.replace(" ", "")):
+        if match := _REGION_COUNTS.fullmatch(self.regions.replace(" ", "")):
             fewest, most = int(match[1]), int(match[2] or match[1])
             if 1 <= fewest <= most:
                 return fewest, most

@@ -3,3 +3,4 @@
 PARSER = "en_core_web_lg"
 NO_PARSER = NO_VECTORS = "none"
 GEOMETRIC = "geometric"  # in place of a relation run
+BUILTIN = "builtin"  # the relation run that comes with the package

@@ -35,12 +35,12 @@ from regionfeat.data.store.records import encode_regions
 from regionfeat.data.store.shards import checksum_of
 from regionfeat.data.store.verify import lost_images
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
 from regionfeat.extract.images.image_file import printable
 from regionfeat.extract.images.photo_sizes import PhotoSizes
 from regionfeat.extract.images.versions import file_version
 from regionfeat.extract.weights.finding import read_labels
-from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.graphs.relations.source import RelationSource
+from regionfeat.pipelines.relating import ImportedGraphs, replace_edges
 
 _SAMPLED_ROWS = 9
 _NAMES_SHOWN = 3
@@ -66,6 +66,7 @@ def import_features(
     labels: str | os.PathLike[str] | None = None,
     photos: str | os.PathLike[str] | None = None,
     numbers: str | None = None,
+    relations: str | os.PathLike[str] | None = None,
     shard_size: int = SHARD_SIZE,
     overwrite: bool = False,
 ) -> ImportReport:
@@ -78,6 +79,7 @@ def import_features(
         labels: a folder with objects_vocab.txt and attributes_vocab.txt. Without names, labels are their numbers.
         photos: a folder of the photos, for sizes that the files lack. The store remembers it.
         numbers: "coco" or "visual-genome", where ids are bare numbers and the files' names do not say whose.
+        relations: "builtin", "geometric" or a relation run, which gives labelled images their scene graphs.
         shard_size: the most images in one shard.
         overwrite: empty the store first.
     """
@@ -101,6 +103,9 @@ def import_features(
     misfits = [_misfit(regions, new) for regions in sample]
     if all(misfits):
         raise RegionfeatError(f"nothing could be imported. Image {sample[0].id}: {misfits[0]}")
+    chosen = None if relations is None else RelationSource(relations)
+    if chosen:
+        chosen.require_suitable(origin.fingerprint, Labels(*origin.labels))
     photos = photos and os.path.abspath(local_path(photos, "photos"))
     sizes = PhotoSizes(Path(photos)) if photos else None
     gaps, sources = export_gaps(found, given), [printable(str(file.path)) for file in found]
@@ -119,7 +124,12 @@ def import_features(
         (job := StoreJob(out, names)).begin(manifest, names, sources)
         fold_journal(out)
         with folding(out):
-            report = (importer := _Import(Store(out), shard_size, sizes)).run(found)
+            store = Store(out)
+            report = (
+                importer := _Import(store, shard_size, sizes, ImportedGraphs(store, chosen, found[0].origin))
+            ).run(found)
+        if chosen:
+            replace_edges(out, chosen, shard_size)
         manifest = replace(manifest, guessed_sizes=importer.leaves_guessed_sizes())
         # What an earlier import found wrong at these paths has now been looked at again.
         roots = [Path(os.path.abspath(path)) for path in given]
@@ -222,7 +232,8 @@ def _is_same_import(out: Path, fingerprint: Fingerprint, sample: list[Regions]) 
 class _Import:
     """Of two intact rows for an image the first stays, unless its file has changed since it was imported."""
 
-    def __init__(self, store: Store, shard_size: int, photos: PhotoSizes | None) -> None:
+    def __init__(self, store: Store, shard_size: int, photos: PhotoSizes | None, graphs: ImportedGraphs) -> None:
+        self._graphs = graphs
         self._store, self._shard_size, self._photos = store, shard_size, photos
         self._lost = lost_images(store)
         self._class_ids = {name: index for index, name in enumerate(store.labels.objects)}
@@ -265,7 +276,7 @@ class _Import:
         return self._counts["guessed"] > 0 or (self._store.manifest.guessed_sizes and not met_all)
 
     def _fitted(self, row: Row) -> Regions | str:
-        """The regions with their size, labels and scene graph, or else why they cannot go in this store."""
+        """The regions with their size and labels, or else why they cannot go in this store."""
         regions = row.outcome
         if isinstance(regions, str):
             return regions
@@ -276,11 +287,7 @@ class _Import:
         if row.classes and self._class_ids.keys() >= set(row.classes):
             ids = np.array([self._class_ids[name] for name in row.classes], np.int32)
             regions = dataclasses.replace(regions, object_ids=ids)
-        if regions.object_ids is None or regions.scene_graph:
-            return regions
-        named = dataclasses.replace(regions, labels=self._store.labels)
-        family = FAMILIES.get(self._store.manifest.fingerprint.detector or "", VISUAL_GENOME)
-        return dataclasses.replace(named, scene_graph=geometric_scene_graph(named, family.graph_confidence))
+        return regions
 
     def _take(self, entry: Entry, row: Row, writer: StoreWriter) -> str | None:
         """Store a row, or say what is wrong with it."""
@@ -296,7 +303,8 @@ class _Import:
                 return None
             if entry.id in self._checksums or not (self._has_changed(entry) or self._settles_size(row.outcome)):
                 return "its values differ from those that came before"
-        self._checksums[entry.id] = writer.add(entry, row.outcome)
+        regions, run = self._graphs.with_graph(row.outcome)
+        self._checksums[entry.id] = writer.add(entry._replace(graph_run=run), regions)
         self._counts["imported"] += 1
         self._counts["unlisted"] += bool(row.classes) and row.outcome.object_ids is None
         corner = row.outcome.boxes[:, 2:].max(axis=0)

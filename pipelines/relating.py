@@ -1,7 +1,9 @@
-"""`extract --relations`: gives a store's scene graphs other edges. It writes graph records only, and can be resumed."""
+"""Which edges a store's images get, and giving stored ones others. That writes graph records only, and resumes."""
 
+import dataclasses
 import logging
 import os
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -9,14 +11,18 @@ import pyarrow.compute as pc
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.locations import location
 from regionfeat.data.io.progress import progress
+from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.manifests.schemas import Origin
+from regionfeat.data.regions import Regions
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
-from regionfeat.data.store.graph_origins import graph_origins
+from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.index import fold_journal, folding
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.writer import StoreWriter
-from regionfeat.graphs.defaults import GEOMETRIC
-from regionfeat.graphs.relations.source import RelationSource
+from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
+from regionfeat.graphs.defaults import BUILTIN, GEOMETRIC
+from regionfeat.graphs.relations.source import GraphMaker, RelationSource
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +34,7 @@ def relate_store(
 
     Args:
         store: an extracted or imported store whose regions have labels. Its features are left as they are.
-        relations: a run from `train_relations`, or "geometric" to go back to edges from the boxes alone.
+        relations: "builtin", a run from `train_relations`, or "geometric" for edges from the boxes alone.
         shard_size: the most graphs in one shard.
     """
     require_shard_size(shard_size)
@@ -53,20 +59,57 @@ def replace_edges(path: Path, edges: RelationSource, shard_size: int) -> int:
     pending = graphs.filter(pc.or_(differs, pc.not_equal(graphs["graph_source"], source)))
     if not len(pending):
         return 0
-    find = edges.finder(store.labels)
+    make_graph = edges.graph_maker(store.labels, graph_confidence(store.manifest.fingerprint))
     in_disk_order = pending.sort_by([("shard", "ascending"), ("offset", "ascending")])["id"].to_pylist()
     with folding(path), StoreWriter(path, shard_size) as writer:
         for image_id in progress(in_disk_order, "scene graphs"):
-            regions = store[image_id]
-            objects = regions.scene_graph.objects if regions.scene_graph else ()
-            writer.replace_graph(store.entry(image_id), find(regions, objects), run)
+            writer.replace_graph(store.entry(image_id), make_graph(store.regions_alone(image_id)), run)
     return len(pending)
 
 
-def require_no_learned_edges(store: Store) -> None:
-    """Before adding images whose edges will be geometric."""
-    if learned := [origin for origin in graph_origins(store.index) if origin.source == "learned"]:
+def graph_confidence(fingerprint: Fingerprint) -> float:
+    """The score from which such regions are objects. An import is taken to be of the Visual Genome network."""
+    return FAMILIES.get(fingerprint.detector or "", VISUAL_GENOME).graph_confidence
+
+
+def edges_like_those_in(store: Store) -> RelationSource:
+    """For images that are added to it."""
+    origins = graph_origins(store.index)
+    require_unmixed(origins, str(store.path))
+    if not origins:
+        return RelationSource.usual(store.labels)
+    if (edges := RelationSource.of(origins[-1])) is None:
         raise RegionfeatError(
-            f"the edges in {store.path} were {learned[0]}, and those of new images would not be. "
-            f"Pass that run as --relations, or `--relations {GEOMETRIC}` to give all of them geometric edges"
+            f"the edges in {store.path} were {origins[-1]}, and those of new images would not be. "
+            f"Pass that run as --relations, or `--relations {BUILTIN}` to give all of them the built-in head's"
         )
+    return edges
+
+
+class ImportedGraphs:
+    """An imported image keeps its own graph. Another with labels gets one like the store's, or the export's."""
+
+    def __init__(self, store: Store, chosen: RelationSource | None, export: Origin | None) -> None:
+        self._store, self._chosen, self._export = store, chosen, export
+        self._own_run = export.relation_run if export else None
+
+    @cached_property
+    def _edges(self) -> RelationSource:
+        if self._chosen:
+            return self._chosen
+        if self._export and not self._own_run and not len(self._store):
+            return RelationSource(GEOMETRIC)
+        return edges_like_those_in(self._store)
+
+    @cached_property
+    def _make_graph(self) -> GraphMaker:
+        return self._edges.graph_maker(self._store.labels, graph_confidence(self._store.manifest.fingerprint))
+
+    def with_graph(self, regions: Regions) -> tuple[Regions, str | None]:
+        """And the relation run that gave its edges."""
+        if graph := regions.scene_graph:
+            return regions, self._own_run if graph.source == "learned" else None
+        if regions.object_ids is None:
+            return regions, None
+        named = dataclasses.replace(regions, labels=self._store.labels)
+        return dataclasses.replace(named, scene_graph=self._make_graph(named)), self._edges.origin.run

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from regionfeat.data.errors import SharedIdError
 from regionfeat.data.io.files import output_path
-from regionfeat.data.manifests.folders import STORE
+from regionfeat.data.manifests.folders import STORE, kind_name
 from regionfeat.data.store.gaps import StoreJob, pipeline_gap, pipelines_among, store_gaps, with_gaps
+from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
 from regionfeat.data.store.index import fold_journal
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.data.store.records import decode_regions, decode_scene_graph
@@ -20,9 +21,11 @@ from regionfeat.data.store.shards import checksum_of
 from regionfeat.extract.images.image_file import ImageFile
 from regionfeat.extract.images.sources import single_image
 from regionfeat.extract.settings import ExtractionSettings
-from regionfeat.pipelines.extract.job import ExtractJob, WorkerModel
+from regionfeat.graphs.defaults import BUILTIN
+from regionfeat.graphs.relations.source import RelationSource
+from regionfeat.pipelines.extract.job import ExtractJob, WorkerModel, settings_for
 from regionfeat.pipelines.extract.units import Unit
-from regionfeat.pipelines.relating import require_no_learned_edges
+from regionfeat.pipelines.relating import edges_like_those_in
 from regionfeat.pipelines.runners.beam_pipeline import beam
 from regionfeat.pipelines.runners.job import release_model
 
@@ -48,12 +51,19 @@ class ExtractRegions(beam.PTransform):  # type: ignore[type-arg]
 
     Args:
         root: ids are paths below this folder. By default, files' names.
+        relations: "builtin", "geometric" or a relation run.
         settings: `weights`, `regions`, `size` and the rest, as for `extract`.
     """
 
-    def __init__(self, *, root: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        *,
+        root: str | os.PathLike[str] | None = None,
+        relations: str | os.PathLike[str] = BUILTIN,
+        **settings: Any,
+    ) -> None:
         super().__init__()
-        self._job, self._root = ExtractJob(None, ExtractionSettings(**settings)), root
+        self._job, self._root = ExtractJob(None, ExtractionSettings(**settings), RelationSource(relations)), root
 
     def expand(self, images: Any) -> Any:
         _join_pipeline(self._job, images.pipeline)
@@ -67,14 +77,21 @@ class ExtractToStore(beam.PTransform):  # type: ignore[type-arg]
     Args:
         store: a path or URL that every worker can write to.
         root: ids are paths below this folder. By default, files' names.
+        relations: "builtin", "geometric" or a relation run.
         settings: `weights`, `regions`, `size` and the rest, as for `extract`.
     """
 
     def __init__(
-        self, store: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None, **settings: Any
+        self,
+        store: str | os.PathLike[str],
+        *,
+        root: str | os.PathLike[str] | None = None,
+        relations: str | os.PathLike[str] | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__()
-        self._job, self._root = _AddingJob(output_path(store).resolve(), ExtractionSettings(**settings)), root
+        path = output_path(store).resolve()
+        self._job, self._root = _AddingJob(path, settings_for(path, settings), _edges_for(path, relations)), root
 
     def expand(self, images: Any) -> Any:
         _join_pipeline(self._job, images.pipeline)
@@ -97,7 +114,6 @@ class _AddingJob(ExtractJob):
         model = super().load_model()
         try:
             self.work(model, Unit())
-            require_no_learned_edges(model.holdings(self.store).store)
         except BaseException:
             model.close()
             raise
@@ -109,6 +125,14 @@ class _AddingJob(ExtractJob):
             manifest = STORE.read_manifest(self.store)
             STORE.write_manifest(self.store, with_gaps(manifest, {**store_gaps(manifest), **pipeline_gap(image_id)}))
             _have_marked.add(model)
+
+
+def _edges_for(store: Path, relations: str | os.PathLike[str] | None) -> RelationSource:
+    if kind_name(store) != STORE.name:
+        return RelationSource(relations or BUILTIN)
+    edges = RelationSource(relations) if relations else edges_like_those_in(Store(store))
+    require_unmixed([*{edges.origin, *graph_origins(Store(store).index)}], f"{store} and of the new images")
+    return edges
 
 
 def _join_pipeline(job: ExtractJob, pipeline: Any) -> None:

@@ -220,6 +220,7 @@ class Origin(Fields, frozen=True):
     numbers: Naming | None = None  # the data set that numbers the images, if the ids are bare numbers
     partial: tuple[str, ...] = ()
     parts: int = 0
+    relation_run: str | None = None  # that gave the store's graphs their edges, if they were learned
     guessed_sizes: bool = False
 
 

@@ -31,5 +31,5 @@ def require_unmixed(origins: list[GraphOrigin], whose: str) -> None:
     if len(origins) > 1 and any(origin.source == "learned" for origin in origins):
         raise RegionfeatError(
             f"the scene graphs of {whose} are mixed: {', '.join(map(str, origins))}. Make them alike with "
-            "`regionfeat extract --out STORE --relations RUN`, or with `--relations geometric`"
+            "`regionfeat extract --out STORE --relations builtin`, or `geometric` or a run of yours"
         )

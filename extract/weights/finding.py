@@ -104,7 +104,7 @@ def _published_weights() -> Weights:
 
 
 def _labels(objects: Path, attributes: Path) -> Labels:
-    labels = Labels(_read_vocabulary(objects), _read_vocabulary(attributes) if attributes.exists() else ())
+    labels = Labels(read_label_names(objects), read_label_names(attributes) if attributes.exists() else ())
     if not labels.objects:
         raise RegionfeatError(f"{objects} is empty; it should have a label on each line")
     return labels
@@ -187,7 +187,7 @@ def _label_list(folder: Path, file: published.PublishedFile, url: str | None) ->
         ) from error
 
 
-def _read_vocabulary(path: Path) -> tuple[str, ...]:
+def read_label_names(path: Path) -> tuple[str, ...]:
     """One class a line, named by the first of its comma-separated synonyms. Our ids never count the background."""
     names = [line.split(",")[0].strip() for line in read_text(path).splitlines() if line.strip()]
     return tuple(name for name in names if name.lower() not in ("__background__", "__no_attribute__"))

@@ -3,28 +3,42 @@
 import logging
 import os
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.fingerprint import Fingerprint
-from regionfeat.data.regions import Labels, Regions, SceneGraph, SceneObject
+from regionfeat.data.regions import Labels, Regions, SceneGraph
 from regionfeat.data.store.graph_origins import GraphOrigin
-from regionfeat.graphs.defaults import GEOMETRIC
+from regionfeat.graphs.defaults import BUILTIN, GEOMETRIC
 from regionfeat.graphs.relations.run import RelationRun
-from regionfeat.graphs.scene import with_geometric_edges
+from regionfeat.graphs.scene import geometric_scene_graph, scene_objects
 
-EdgeFinder = Callable[[Regions, tuple[SceneObject, ...]], SceneGraph]
+GraphMaker = Callable[[Regions], SceneGraph]
 
+_BUILTIN_RUN = Path(__file__).with_name(BUILTIN)
 _LABELS_SHOWN = 5
 
 _log = logging.getLogger(__name__)
 
 
 class RelationSource:
-    """What `--relations` names: a relation run, or the word "geometric". Loads no torch until `finder` is called."""
+    """What `--relations` names: "builtin", "geometric" or a relation run. Loads no torch before `graph_maker`."""
 
-    def __init__(self, relations: str | os.PathLike[str] | None) -> None:
-        self._run = None if relations is None or relations == GEOMETRIC else RelationRun(relations)
+    def __init__(self, relations: str | os.PathLike[str]) -> None:
+        self._run = None if relations == GEOMETRIC else RelationRun(_BUILTIN_RUN if relations == BUILTIN else relations)
+        self.name = os.fspath(relations)
         self.origin = GraphOrigin("learned", self._run.id) if self._run else GraphOrigin("geometric", None)
+
+    @classmethod
+    def of(cls, origin: GraphOrigin) -> "RelationSource | None":
+        """The one that gave such graphs, unless that was a run of the user's."""
+        source = cls(GEOMETRIC if origin.source == "geometric" else BUILTIN)
+        return source if source.origin == origin else None
+
+    @classmethod
+    def usual(cls, labels: Labels) -> "RelationSource":
+        return cls(BUILTIN if labels.objects else GEOMETRIC)
 
     def require_suitable(self, fingerprint: Fingerprint, labels: Labels) -> None:
         if self._run is None:
@@ -36,14 +50,17 @@ class RelationSource:
             )
         self._run.require_detector(fingerprint)
 
-    def finder(self, labels: Labels) -> EdgeFinder:
+    def graph_maker(self, labels: Labels, confidence: float) -> GraphMaker:
+        """Regions whose score reaches `confidence` are the objects."""
         if self._run is None:
-            return with_geometric_edges
+            return partial(geometric_scene_graph, confidence=confidence)
         from regionfeat.graphs.relations.prediction import RelationPredictor
 
         predictor = RelationPredictor(self._run)
-        if unknown := [label for label in dict.fromkeys(labels.objects) if not predictor.knows(label)]:
-            counts = f"{len(unknown):,} of the {len(labels.objects):,} labels, such as"
-            examples = ", ".join(unknown[:_LABELS_SHOWN])
-            _log.warning("%s knows nothing of %s %s, and can go only by their boxes", self._run.path, counts, examples)
-        return predictor.with_learned_edges
+        unknown = [label for label in dict.fromkeys(labels.objects) if not predictor.knows(label)]
+        if len(unknown) > (len(labels.objects) // 10 if self.name == BUILTIN else 0):
+            counts = (
+                f"{len(unknown):,} of the {len(labels.objects):,} labels, such as {', '.join(unknown[:_LABELS_SHOWN])}"
+            )
+            _log.warning("The relation head %s knows nothing of %s, and can go only by their boxes", self.name, counts)
+        return lambda regions: predictor.with_learned_edges(regions, scene_objects(regions, confidence))

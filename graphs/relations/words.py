@@ -16,22 +16,27 @@ from regionfeat.graphs.defaults import NO_VECTORS, PARSER
 from regionfeat.graphs.glove import read_glove
 from regionfeat.graphs.parsing import Parser
 
-_COMMON_WORDS = 50_000
+_COMMON_WORDS, _COMMON_WORDS_BESIDE_LABELS = 50_000, 6000
 _NONE = WordVectors([], np.zeros((0, 1), np.float32))
 
 _log = logging.getLogger(__name__)
 
 
-def label_words(source: str | os.PathLike[str] | None, labels: Sequence[str]) -> tuple[WordVectors, str | None]:
+def label_words(
+    source: str | os.PathLike[str] | None, labels: Sequence[str], others: Sequence[str] = ()
+) -> tuple[WordVectors, str | None]:
     """Standardised vectors of the labels' words and of common ones, and a name for their source.
 
     `source` is a GloVe text file, a spaCy model, or "none". By default it is the parser's model, if that is installed.
+    With `others`, the labels of the detectors that it is for, far fewer common words are needed.
     """
     if source == NO_VECTORS:
         return _NONE, None
     own = {word for label in labels for word in tokenise(label)}
+    wanted = own | {word for label in others for word in tokenise(label)}
+    common = _COMMON_WORDS_BESIDE_LABELS if others else _COMMON_WORDS
     if source is not None and Path(source).is_file():
-        found, name = read_glove(Path(source), own, _COMMON_WORDS), f"file {file_digest(Path(source))[:16]}"
+        found, name = read_glove(Path(source), wanted, common), f"file {file_digest(Path(source))[:16]}"
     else:
         try:
             model = Parser(os.fspath(source or PARSER))
@@ -44,7 +49,7 @@ def label_words(source: str | os.PathLike[str] | None, labels: Sequence[str]) ->
                 PARSER,
             )
             return _NONE, None
-        found, name = model.word_vectors(own | model.common_words(_COMMON_WORDS)) or _NONE, model.name
+        found, name = model.word_vectors(wanted | model.common_words(common)) or _NONE, model.name
     rows = [row for row, word in enumerate(found.words) if word in own]
     if len(rows) < 2:
         raise RegionfeatError(f"{source or PARSER} has no vectors for these labels; pass other --vectors, or none")

@@ -121,7 +121,10 @@ def export(
     lacking = dataset.manifest.partial if dataset else tuple(store.gaps.values())
     gaps, part_count = dataset.gaps if dataset else store.omissions(), math.ceil(len(image_ids) / shard_size)
     origin = Origin(store.manifest.fingerprint, (*store.labels,), store_numbering(store), lacking, part_count)
-    origin = replace(origin, guessed_sizes=store.manifest.guessed_sizes)
+    runs = [graphs.run for graphs in graph_origins(store.index)]
+    origin = replace(
+        origin, guessed_sizes=store.manifest.guessed_sizes, relation_run=runs[0] if len(runs) == 1 else None
+    )
     manifest = ExportManifest(complete=False, partial=tuple(gaps), settings=settings, origin=origin)
     parts = list(_parts(store, image_ids, names, shard_size, origin))
 

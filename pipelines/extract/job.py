@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -28,7 +28,7 @@ from regionfeat.extract.hardware import claim_worker_slot, usable_gpus
 from regionfeat.extract.images.image_file import ImageFile, printable
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
-from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.graphs.relations.source import RelationSource
 from regionfeat.pipelines.extract.pending import Holdings
 from regionfeat.pipelines.extract.supervisor import Supervisor
 from regionfeat.pipelines.extract.units import Unit
@@ -67,8 +67,11 @@ class WorkerModel:
 class ExtractJob(Job[WorkerModel, Unit]):
     """Each worker finds the weights for itself, and is refused by the store if they are others."""
 
-    def __init__(self, store: Path | None, settings: ExtractionSettings, isolated: bool = True) -> None:
+    def __init__(
+        self, store: Path | None, settings: ExtractionSettings, edges: RelationSource, isolated: bool = True
+    ) -> None:
         super().__init__()
+        self.edges = edges
         self.store, self.settings, self.isolated = store, settings, isolated
         self.shard_size = SHARD_SIZE
         self.threads: Callable[[], int] | None = None  # asked on each worker
@@ -97,7 +100,7 @@ class ExtractJob(Job[WorkerModel, Unit]):
             torch.set_num_threads(self.threads())
         if settings.device in (None, "auto", "cuda") and (gpus := usable_gpus()) > 1:
             settings = dataclasses.replace(settings, device=f"cuda:{claim_worker_slot() % gpus}")
-        scene_graph = partial(geometric_scene_graph, confidence=recipe.weights.family.graph_confidence)
+        scene_graph = self.edges.graph_maker(recipe.weights.labels, recipe.weights.family.graph_confidence)
         return ImageExtractor(dataclasses.replace(recipe, settings=settings), scene_graph, precision)
 
     def work(self, model: WorkerModel, unit: Unit) -> Outcome:
@@ -121,7 +124,8 @@ class ExtractJob(Job[WorkerModel, Unit]):
                     writer.add_failure(source, printable(outcome))
                 else:
                     errors[image.id] = None
-                    writer.add_encoded(source, outcome)
+                    run = self.edges.origin.run if outcome.graph_source == "learned" else None
+                    writer.add_encoded(source._replace(graph_run=run), outcome)
                 _extracted_here[self.token] += 1
         failed = [Failure(image_id, error) for image_id, error in errors.items() if error]
         return Outcome(len(errors), failed, model.loaded.device)
@@ -181,9 +185,22 @@ class ExtractJob(Job[WorkerModel, Unit]):
         return manifest
 
 
-def require_same_recipe(store: Path, manifest: StoreManifest, recipe: Recipe, fingerprint: Fingerprint) -> None:
+def settings_for(store: Path | None, given: Mapping[str, object]) -> ExtractionSettings:
+    """What is not `given` is as the store was made, if there is one."""
+    if store is None or kind_name(store) != STORE.name:
+        return ExtractionSettings().overridden(given)
+    manifest = STORE.read_manifest(store)
+    return ExtractionSettings.like(manifest.fingerprint, _weights_of(store, manifest), manifest.dtype, given)
+
+
+def _weights_of(store: Path, manifest: StoreManifest) -> str:
     if manifest.weights is None:
         raise RegionfeatError(f"{store} was imported. Extract into another --out, and `merge` the two")
+    return manifest.weights
+
+
+def require_same_recipe(store: Path, manifest: StoreManifest, recipe: Recipe, fingerprint: Fingerprint) -> None:
+    _weights_of(store, manifest)
     precision = manifest.precision if recipe.takes_shortcuts else "fp32"
     recorded = {**to_builtins(manifest.fingerprint), "dtype": manifest.dtype, "precision": manifest.precision}
     given = {**to_builtins(fingerprint), "dtype": recipe.settings.dtype, "precision": precision}

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from regionfeat.data.errors import NoImagesError, RegionfeatError, SharedIdError
+from regionfeat.data.errors import NoImagesError, RegionfeatError, SharedIdError, WeightsUnavailableError
 from regionfeat.data.io.files import output_path
 from regionfeat.data.io.locations import Paths, as_paths, is_url
-from regionfeat.data.manifests.folders import STORE, staged
+from regionfeat.data.manifests.folders import STORE, kind_name, staged
 from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.gaps import StoreJob, pipelines_among
@@ -30,11 +30,11 @@ from regionfeat.extract.images.sources import Archive, Found, Partition, find_im
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.pipelines.extract.job import ExtractJob, require_same_recipe
+from regionfeat.pipelines.extract.job import ExtractJob, require_same_recipe, settings_for
 from regionfeat.pipelines.extract.listings import read_listing
 from regionfeat.pipelines.extract.pending import still_to_do
 from regionfeat.pipelines.extract.units import Unit, units_of
-from regionfeat.pipelines.relating import replace_edges, require_no_learned_edges
+from regionfeat.pipelines.relating import edges_like_those_in, replace_edges
 from regionfeat.pipelines.runners.runner import RunnerOptions, open_runner, showing_progress
 from regionfeat.pipelines.runners.worker_process import WorkerProcess
 
@@ -77,7 +77,7 @@ def extract_images(
         images: folders, image files, archives, or text files of paths. Any may be a URL.
         out: the store, which is made if need be.
         boxes: annotation files, tables or stores whose boxes are to be the regions. Images with none are left out.
-        relations: a relation run, or "geometric", which then gives every image in the store its edges.
+        relations: "builtin", "geometric" or a relation run, which then gives every image in the store its edges.
         root: ids become paths below this folder.
         part: "I/N" takes the Ith of N stable shares of the images.
         shard_size: the most images in one shard.
@@ -85,20 +85,21 @@ def extract_images(
         scheduler: the address of a Dask scheduler, whose workers are then used.
         beam_options: flags for another of Beam's runners.
         overwrite: replace what the store holds, once an image has been extracted.
-        settings: the arguments of `Extractor`.
+        settings: the arguments of `Extractor`. Those that are left out are the store's, if there is one.
     """
     require_shard_size(shard_size)
     out, box_files = output_path(out), as_paths(boxes or ())
-    checked = ExtractionSettings(**settings, given_boxes=bool(box_files))
+    checked = settings_for(None if overwrite else out, {**settings, "given_boxes": bool(box_files)})
     runner_options = RunnerOptions(workers, scheduler, beam_options)
     inputs, share = as_paths(images), None if part is None else Partition.parse(part)
     # Boxes are matched to ids before the work begins, so with them every archive is listed first.
     search = partial(find_images, inputs, root, share, None if box_files else partial(read_listing, out))
     require_images(found := search(), inputs)
-    edges = None if relations is None else RelationSource(relations)
-    recipe = Recipe.from_settings(checked)
-    if edges:
-        edges.require_suitable(recipe.fingerprint(), recipe.weights.labels)
+    chosen = None if relations is None else RelationSource(relations)
+    recipe = _recipe(checked, None if settings.get("weights") or overwrite else out)
+    edges = chosen or RelationSource.usual(recipe.weights.labels)
+    if chosen:
+        chosen.require_suitable(recipe.fingerprint(), recipe.weights.labels)
     given = (
         find_boxes(box_files, {image.id: image.path for image in found.images}) if box_files and found.images else {}
     )
@@ -115,14 +116,16 @@ def extract_images(
             archives = {printable(archive.file.path) for archive in found.archives}
             forget_failures(out, partial(_is_stale, archives))
             store = Store(out)
-            pending = _left_to_add(store, pending, found, given, edges)
+            pending = _left_to_add(store, pending, given)
+            if (pending or found.unlisted) and not chosen:
+                edges = edges_like_those_in(store)
             store_job = StoreJob(out, _settled(store, found), archives)
             del store
         with folding(out), _withdrawn_if_refused(store_job, out):
             work = _Work(pending, given, found.unlisted, share)
             if pending or found.unlisted or not manifest:
                 runner_options = _default_workers(runner_options, recipe, work.about_how_many())
-                manifest = _run(work, out, recipe, shard_size, runner_options, store_job, replaces)
+                manifest = _run(work, out, recipe, edges, shard_size, runner_options, store_job, replaces)
             attempted = len(pending)
             if found.unlisted:  # The workers have listed them now.
                 require_images(found := search(), inputs)
@@ -130,7 +133,7 @@ def extract_images(
             skipped, taken_over = found.skipped, pipelines_among(manifest, (image.id for image in found.images))
             del found, pending, work  # A million of them take as much memory as the index.
             failed = _failures(out)
-        related = replace_edges(out, edges, shard_size) if edges else 0
+        related = replace_edges(out, chosen, shard_size) if chosen else 0
         parts = sorted({*manifest.parts, str(share)} if share else manifest.parts)
         if share is None and attempted < total:  # It was given all the images, of which the store held some shares.
             parts = []
@@ -195,13 +198,19 @@ def _nothing_extracted(failed: list[Failure]) -> RegionfeatError:
     return RegionfeatError(f"no image could be extracted{first}")
 
 
-def _left_to_add(
-    store: Store, images: list[ImageFile], found: Found, given: dict[str, GivenBoxes], edges: RelationSource | None
-) -> list[ImageFile]:
-    """Refuses boxes or edges that would not go with those stored."""
+def _recipe(settings: ExtractionSettings, remembered_by: Path | None) -> Recipe:
+    try:
+        return Recipe.from_settings(settings)
+    except WeightsUnavailableError as error:
+        if remembered_by is None or kind_name(remembered_by) != STORE.name:
+            raise
+        cure = "If they have moved, pass --weights"
+        raise WeightsUnavailableError(f"{remembered_by} was made with {settings.weights}: {error}. {cure}") from error
+
+
+def _left_to_add(store: Store, images: list[ImageFile], given: dict[str, GivenBoxes]) -> list[ImageFile]:
+    """Refuses boxes that would not go with those stored."""
     pending = still_to_do(images, store)
-    if (pending or found.unlisted) and not edges:
-        require_no_learned_edges(store)
     if given:
         require_same_boxes(given, sorted(given.keys() - {image.id for image in pending}), store)
     return pending
@@ -221,6 +230,7 @@ def _run(
     work: _Work,
     out: Path,
     recipe: Recipe,
+    edges: RelationSource,
     shard_size: int,
     runner_options: RunnerOptions,
     store_job: StoreJob,
@@ -228,7 +238,7 @@ def _run(
 ) -> StoreManifest:
     """Returns the store's manifest, which a worker makes if there is none."""
     settings = dataclasses.replace(recipe.settings, weights=recipe.weights.source)
-    (job := ExtractJob(out.resolve(), settings, isolated=runner_options.workers != 0)).reuse(recipe)
+    (job := ExtractJob(out.resolve(), settings, edges, isolated=runner_options.workers != 0)).reuse(recipe)
     with open_runner(runner_options) as runner, ExitStack() as stack:
         workers = len(runner.hosts)
         if runner_options.scheduler:  # Dask gives each of its workers one thread, however many cores there are.

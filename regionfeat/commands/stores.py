@@ -38,8 +38,8 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
 )
 @click.option(
     "--relations",
-    metavar="RUN|geometric",
-    help="Give all the store's scene graphs this relation run's edges. Stored features are left as they are.",
+    metavar="builtin|geometric|RUN",
+    help="What gives all the store's scene graphs their edges.  [default: the store's own, or builtin]",
 )
 @_shard_size
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
@@ -83,6 +83,7 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
     help="What to call these features. Stores with one name are interchangeable.  [default: from the files]",
 )
 @click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
+@click.option("--relations", metavar="builtin|geometric|RUN", help="As for `extract`, where the files have no graphs.")
 @click.option("--photos", type=LOCAL_PATH, metavar="FOLDER", help="The photos, for image sizes that the files lack.")
 @click.option(
     "--numbers", type=click.Choice(NUMBERINGS), help="Whose numbers the ids are.  [default: as the files' names say]"

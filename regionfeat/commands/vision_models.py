@@ -62,6 +62,9 @@ def train_detector(
     "--val", multiple=True, type=LOCAL_PATH, metavar="ANNOTATIONS", help="Only scored on.  [default: held-out images]"
 )
 @click.option("--store", type=PATH, metavar="STORE", help="Use these images' region features too.")
+@click.option(
+    "--labels", multiple=True, metavar="W|FILE.txt", help="Keep word vectors for these labels and few others."
+)
 @options_of(RelationSettings)
 @json_option
 @overwrite_option

@@ -109,4 +109,4 @@ def _print_findings(regions: Regions) -> None:
     click.echo(f"\n{regions.id}: {len(regions)} regions of {regions.features.shape[1]} features")
     click.echo(f"  objects:   {', '.join(objects[:_OBJECTS_SHOWN]) or 'none with confidence'}")
     if relations:
-        click.echo(f"  geometric: {'; '.join(relations[:_RELATIONS_SHOWN])}")
+        click.echo(f"  relations: {'; '.join(relations[:_RELATIONS_SHOWN])}")

@@ -8,8 +8,8 @@ from regionfeat.data.regions import Regions, SceneGraph
 from regionfeat.extract.image_extractor import ImageExtractor
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS, ExtractionSettings
+from regionfeat.graphs.defaults import BUILTIN, GEOMETRIC
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.graphs.scene import scene_objects
 
 
 class Extractor(ImageExtractor):
@@ -17,7 +17,7 @@ class Extractor(ImageExtractor):
 
     Args:
         weights: a name, a checkpoint file, or a folder that holds one.
-        relations: a run from `train_relations`, whose learned edges replace the geometric ones.
+        relations: what gives the scene graph its edges: "builtin", "geometric" or a run from `train_relations`.
         settings: `regions`, `grid`, `size`, `engine`, `precision`, `fast`, `dtype` and `device`, as for `extract`.
     """
 
@@ -28,13 +28,15 @@ class Extractor(ImageExtractor):
         relations: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        checked, source = ExtractionSettings(os.fspath(weights)).overridden(settings), RelationSource(relations)
+        checked, source = (
+            ExtractionSettings(os.fspath(weights)).overridden(settings),
+            RelationSource(relations or BUILTIN),
+        )
         recipe = Recipe.from_settings(checked)
         super().__init__(recipe, scene_graph_maker(recipe, source))
 
 
 def scene_graph_maker(recipe: Recipe, source: RelationSource) -> Callable[[Regions], SceneGraph]:
-    if source.origin.run:
+    if source.name not in (BUILTIN, GEOMETRIC):  # These suit every detector, which spares hashing its weights.
         source.require_suitable(recipe.fingerprint(), recipe.weights.labels)
-    find_edges, confidence = source.finder(recipe.weights.labels), recipe.weights.family.graph_confidence
-    return lambda regions: find_edges(regions, scene_objects(regions, confidence))
+    return source.graph_maker(recipe.weights.labels, recipe.weights.family.graph_confidence)

@@ -7,7 +7,8 @@ from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
 from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same
 from regionfeat.data.store.graph_origins import GraphOrigin
 from regionfeat.extract.recipe import Recipe
-from regionfeat.extract.settings import DEFAULT_REGIONS, ExtractionSettings
+from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.defaults import BUILTIN
 from regionfeat.graphs.relations.source import RelationSource
 
 if TYPE_CHECKING:
@@ -30,22 +31,14 @@ def extractor_of(
             f"{run.path} was trained on imported features, so it has no detector for a new photo. "
             "Train on a store from `regionfeat extract`, or use `regionfeat evaluate` on imported images"
         )
-    edges = _edges_of(run, relations) if run.settings.uses_graphs else RelationSource(None)
+    edges = _edges_of(run, relations)
     if fingerprint.regions == GIVEN_BOXES:
         raise RegionfeatError(
             f"{run.path} was trained on given boxes, which a new photo lacks. "
             "Extract it with --boxes, then use `regionfeat prepare` and `regionfeat evaluate`"
         )
-    settings = ExtractionSettings().overridden(
-        {
-            "weights": weights or extraction.weights,
-            "regions": DEFAULT_REGIONS if fingerprint.grid else fingerprint.regions,
-            "grid": fingerprint.grid,
-            "size": fingerprint.size,
-            "fast": fingerprint.fast,
-            "dtype": extraction.dtype,
-            "device": device,
-        }
+    settings = ExtractionSettings.like(
+        fingerprint, extraction.weights, extraction.dtype, {"weights": weights, "device": device}
     )
     cure = "Pass the weights that extracted its training images as --weights"
     try:
@@ -63,16 +56,17 @@ def extractor_of(
 def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> RelationSource:
     preparation = run.manifest.preparation
     needed = GraphOrigin(str(preparation.scene_graphs), preparation.relation_run)
-    given = (edges := RelationSource(relations)).origin
-    if given == needed:
+    edges = RelationSource(relations) if relations else RelationSource.of(needed) or RelationSource(BUILTIN)
+    given = edges.origin
+    if given == needed or not run.settings.uses_graphs:
         return edges
+    if RelationSource.of(needed):
+        raise RegionfeatError(f"{run.path} was trained on scene graphs that are {needed}; leave out --relations")
     if needed.run:
         raise RegionfeatError(
             f"{run.path} was trained on scene graphs {needed}, not {given}. "
             f"Pass --relations with the relation run whose id, in `regionfeat inspect`, is {needed.run}"
         )
-    if needed.source == "geometric":
-        raise RegionfeatError(f"{run.path} was trained on geometric scene graphs; leave out --relations")
     raise RegionfeatError(
         f"{run.path} was trained on {needed} scene graphs, which a new photo lacks. "
         "Train on a dataset prepared without --scene-graphs"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +30,10 @@ from regionfeat.data.manifests.schemas import (
     partial_fact,
 )
 from regionfeat.data.store.reader import Store
+from regionfeat.extract.weights.finding import find_weights, read_label_names
 from regionfeat.graphs.relations.appearance import Reduction
 from regionfeat.graphs.relations.head import RelationHead
+from regionfeat.graphs.relations.predicates import in_english
 from regionfeat.graphs.relations.prediction import RelationPredictor
 from regionfeat.graphs.relations.run import RelationRun
 from regionfeat.graphs.relations.words import label_words
@@ -65,6 +68,7 @@ def train_relations(
     *,
     val: Paths = (),
     store: str | os.PathLike[str] | None = None,
+    labels: Paths = (),
     overwrite: bool = False,
     **choices: Any,
 ) -> Facts:
@@ -75,10 +79,12 @@ def train_relations(
         out: the run's folder. A finished run is only scored again.
         val: annotations to score on, which have no effect on the head. By default a tenth of the images is held out.
         store: adds region features to labels and geometry. It holds the images of `annotations` and of `val`.
+        labels: weights, or lists of names, whose labels it is for. It then keeps few other words, and is small.
         overwrite: start afresh in a folder that holds a relation run.
         choices: `images`, `vectors`, `predicates`, `epochs`, `seed` and `partial`, as for `train-relations`.
     """
     settings, out = RelationSettings().overridden(choices), local_output_path(out, "a run")
+    others = [name for given in as_paths(labels) for name in _labels_of(given)]
     opened = None if store is None else Store(store)
     if opened is not None:
         opened.require_finished(settings.partial)
@@ -90,8 +96,10 @@ def train_relations(
         training, validation = map(with_features, _read(annotations, as_paths(val), settings.seed))
         if training.stored:
             training.stored.require_any()
-        labels = list({name for image in training.images for name in image.names})
-        words, vectors_name = label_words(settings.vectors, labels)  # first, as spaCy briefly takes most of a gigabyte
+        annotated = list({name for image in training.images for name in image.names})
+        words, vectors_name = label_words(
+            settings.vectors, annotated, others
+        )  # first, as spaCy briefly takes a gigabyte
         corpus = Corpus.of(training.images)
         counts = min(len(corpus.labels), _MOST_EMBEDDINGS), min(len(corpus.predicates), settings.predicates)
         records = [opened.checksums(name)[0] for name in training.stored.stored] if opened and training.stored else []
@@ -126,6 +134,10 @@ def train_relations(
             scores |= {"trained_on": trained_on, "unseen": _scores(run, corpus, with_features(unseen))}
         RELATION_RUN.update_manifest(out, replace(run.manifest, scores=scores))
     return scores | {"id": run.id} | partial_fact(run.manifest.partial)
+
+
+def _labels_of(given: Path) -> Sequence[str]:
+    return read_label_names(given) if given.suffix == ".txt" else find_weights(str(given)).labels.objects
 
 
 def _read(annotations: Paths, val: list[Path], seed: int) -> tuple[list[AnnotatedImage], list[AnnotatedImage]]:
@@ -170,6 +182,7 @@ def _train(
     with replacing(out / BEST) as temporary:
         temporary.write_bytes(save(head.state_dict()))
     names = {"labels": corpus.labels[: sizes.labels], "predicates": corpus.predicates[: sizes.predicates]}
+    names["readings"] = list(map(in_english, names["predicates"]))
     write_json(out / VOCABULARY, names | {"words": words.words})
     RELATION_RUN.write_manifest(out, replace(manifest, complete=True, id=relation_run_id(out)))
     remove(out / LAST)
