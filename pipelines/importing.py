@@ -40,7 +40,7 @@ from regionfeat.extract.images.photo_sizes import PhotoSizes
 from regionfeat.extract.images.versions import file_version
 from regionfeat.extract.weights.finding import read_labels
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.pipelines.relating import ImportedGraphs, replace_edges
+from regionfeat.pipelines.relating import ImportedGraphs, geometric_if_kept, replace_edges
 
 _SAMPLED_ROWS = 9
 _NAMES_SHOWN = 3
@@ -115,6 +115,7 @@ def import_features(
         else:
             if manifest and _is_same_import(out, origin.fingerprint, sample):
                 new = replace(new, fingerprint=manifest.fingerprint)
+                chosen = chosen or geometric_if_kept(out)
             STORE.clear(out)
             manifest = new
         if not sizes and manifest.photos and os.path.isdir(manifest.photos):

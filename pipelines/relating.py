@@ -86,6 +86,12 @@ def edges_like_those_in(store: Store) -> RelationSource:
     return edges
 
 
+def geometric_if_kept(store: Path) -> RelationSource | None:
+    """For a store that is made again from the same files, so that its datasets do not go stale."""
+    is_geometric = graph_origins(Store(store).index) == [RelationSource(GEOMETRIC).origin]
+    return RelationSource(GEOMETRIC) if is_geometric else None
+
+
 class ImportedGraphs:
     """An imported image keeps its own graph. Another with labels gets one like the store's, or the export's."""
 

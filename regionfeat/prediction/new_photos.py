@@ -62,7 +62,7 @@ def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> RelationS
         return edges
     if RelationSource.of(needed):
         raise RegionfeatError(f"{run.path} was trained on scene graphs that are {needed}; leave out --relations")
-    if needed.run:
+    if needed.source == "learned":
         raise RegionfeatError(
             f"{run.path} was trained on scene graphs {needed}, not {given}. "
             f"Pass --relations with the relation run whose id, in `regionfeat inspect`, is {needed.run}"

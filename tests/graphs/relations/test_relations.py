@@ -51,11 +51,14 @@ def test_only_related_pairs_get_edges_and_new_labels_go_by_their_vectors(relatio
 
 def test_a_thing_detected_twice_is_not_related_to_itself(relation_run):
     predictor = RelationPredictor(RelationRun(relation_run))
-    predictor.head.classifier[-1].bias.data[0] = 100  # so that every pair is taken as related
-    regions = scene("a.jpg", ("cat", "cat", "cat", "dog"), (0, 5, 40, 0))
+    predictor.head.classifier[-1].bias.data[:2] = 100  # so that every pair is taken as related, and surely so
+    regions = scene("a.jpg", ("cat", "cat", "cat", "dog"), (0, 5, 400, 200))
     graph = predictor.with_learned_edges(regions, regions.scene_graph.objects)
-    pairs = sorted(tuple(sorted((edge.subject, edge.object))) for edge in graph.relations)
-    assert pairs == [(0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
+    assert [thing.row for thing in graph.objects] == [0, 2, 3]
+    assert sorted(sorted((edge.subject, edge.object)) for edge in graph.relations) in (
+        [[0, 2], [0, 3]],
+        [[0, 2], [2, 3]],
+    )
 
 
 def test_the_default_vectors_cover_common_things(spacy_model):

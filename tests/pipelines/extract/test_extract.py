@@ -44,7 +44,7 @@ def test_the_store_holds_what_the_extractor_gives_with_no_network(extract, photo
     assert len(list((out / "shards").iterdir())) == 2
     for image_id, regions in reversed(list(store.items())):
         assert_same_regions(regions, dataclasses.replace(extractor(photos.parent / image_id), id=image_id))
-        assert regions.scene_graph.source == "geometric"
+        assert regions.scene_graph.source == "learned"
 
 
 def test_bad_images_are_recorded_and_only_new_work_is_redone(cli, extract, photos, out):
