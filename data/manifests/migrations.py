@@ -15,7 +15,7 @@ Json = dict[str, Any]
 Tensor = TypeVar("Tensor")
 
 # By head, the values of later settings that give the network of version 1.
-SETTINGS_OF_VERSION_1: dict[str, Json] = {"topdown": {"answer_vectors": False, "labels": False, "boxes": False}}
+SETTINGS_OF_VERSION_1: dict[str, Json] = {"topdown": {"answer_vectors": False, "labels": False}}
 
 
 def upgrade_manifest(kind: str, fields: Json, folder: Path) -> Json:

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch
+from regionfeat.train.settings import Settings
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
@@ -30,17 +32,14 @@ def gated_tanh(both: Tensor) -> Tensor:
     return value.tanh() * gate.sigmoid()
 
 
-BOX_WIDTH = 5
+def region_vectors(batch: Batch, embedding: nn.Embedding) -> Tensor:
+    """Each region's features, and its label's word vector if the batch names it, both of unit scale."""
+    if batch.region_words is None:
+        return unit_scale(batch.regions)
+    # Detached, so that no gradient need flow back through every region.
+    labels = functional.embedding(batch.region_words, embedding.weight.detach()).sum(dim=2)  # (I, K, E)
+    return torch.cat([unit_scale(batch.regions), unit_scale(labels)], dim=2)
 
 
-def box_vectors(batch: Batch) -> Tensor:
-    """Each region's corners and the root of its area, about 0 and of about unit size: (I, K, 5)."""
-    corners = batch.unit_boxes
-    sides = (corners[..., 2:] - corners[..., :2]).clamp(min=0)
-    return 4 * (torch.cat([corners, (sides[..., :1] * sides[..., 1:]).sqrt()], dim=2) - 0.5)
-
-
-def label_vectors(batch: Batch, embedding: nn.Embedding) -> Tensor:
-    """The direction of each region's label: (I, K, word_width). No gradient need then flow back through the regions."""
-    assert batch.region_words is not None
-    return unit_scale(functional.embedding(batch.region_words, embedding.weight.detach()).sum(dim=2))
+def region_width(settings: Settings, sizes: Sizes) -> int:
+    return sizes.features + sizes.word_width if settings.names_regions else sizes.features

@@ -1,18 +1,18 @@
 """The top-down attention head of Anderson et al. (2018) and Teney et al. (2018).
 
-With f(x) = tanh(W x) * sigmoid(W' x), regions v_i and the GRU's last state q:
+With f(x) = tanh(W x) * sigmoid(W' x), the GRU's last state q, and v_i a region's features beside its label's vector:
 
     alpha = softmax_i(w' f_a([v_i; q]))
     v     = sum_i alpha_i v_i
     p     = sigmoid(W_o f_o(f_q(q) * f_v(v)))
+
+Each row of W_o starts as its answer's word vector.
 """
 
 import dataclasses
-import os
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,16 +21,17 @@ from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output
 from regionfeat.train.heads.layers import (
-    BOX_WIDTH,
-    box_vectors,
     gated_tanh,
-    label_vectors,
     linear,
     masked_softmax,
+    region_vectors,
+    region_width,
     unit_scale,
 )
 from regionfeat.train.heads.recurrent import last_state
 from regionfeat.train.settings import Settings, Width
+
+_ANSWER_SCALE = 0.3  # as the embeddings have
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class TopDownSettings(Settings):
     dropout: Share = 0.3
     answer_vectors: bool = True
     labels: bool | None = None  # by default, if the store has them
-    boxes: bool = True
 
     @property
     def names_regions(self) -> bool:
@@ -54,8 +54,7 @@ class TopDown(Head):
 
     def __init__(self, settings: TopDownSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
-        width, self.uses_boxes = settings.width, settings.boxes and not settings.blind
-        features = sizes.features + sizes.word_width * settings.names_regions + BOX_WIDTH * self.uses_boxes
+        width, features = settings.width, region_width(settings, sizes)
         last_width = sizes.word_width if settings.answer_vectors else width
         self.uses_answer_vectors = settings.answer_vectors
         self.gru = nn.GRU(sizes.word_width, width, batch_first=True)
@@ -70,19 +69,11 @@ class TopDown(Head):
     def start_from_answers(self, vectors: Tensor) -> None:
         if self.uses_answer_vectors:
             known = vectors.any(dim=1)
-            centred = vectors[known] - vectors[known].mean(dim=0) * float(os.environ.get("CENTRE", 1))
-            self.classifier.weight.detach()[known] = unit_scale(centred) * float(os.environ.get("ASCALE", 0.3))
-
-    def region_vectors(self, batch: Batch) -> Tensor:
-        parts = [unit_scale(batch.regions)]
-        if self.settings.names_regions:
-            parts.append(label_vectors(batch, self.embedding) * float(os.environ.get("LSCALE", 1)))
-        if self.uses_boxes:
-            parts.append(box_vectors(batch) * float(os.environ.get("BSCALE", 1)))
-        return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
+            centred = vectors[known] - vectors[known].mean(dim=0)  # What all answers share tells none apart.
+            self.classifier.weight.detach()[known] = _ANSWER_SCALE * unit_scale(centred)
 
     def forward(self, batch: Batch) -> Output:
-        regions = self.region_vectors(batch)  # (I, K, D)
+        regions = region_vectors(batch, self.embedding)  # (I, K, D)
         question = last_state(self.gru, self.embedding, batch)  # (B, H)
 
         # W [v; q] = W_v v + W_q q, so each image and each question is projected once, not once per pair.

@@ -50,6 +50,8 @@ def pad_graphs(graphs):
 
 VARIANTS = [
     *((name, {}) for name in HEADS),
+    ("topdown", {"labels": True}),
+    ("topdown", {"answer_vectors": False}),
     ("coattention", {"attend": "image", "convolution": False}),
     ("coattention-alternating", {"attend": "question", "uniform_level": "phrase"}),
     ("han", {"fusion": "mfb", "message_passing": True}),
@@ -92,6 +94,8 @@ def test_padding_and_region_order_change_nothing(case):
     changed = dataclasses.replace(
         batch, regions=regions[:, order], region_mask=mask[:, order], words=words, word_mask=word_mask
     )
+    if batch.region_words is not None:
+        changed = dataclasses.replace(changed, region_words=functional.pad(batch.region_words, (0, 0, 0, 3))[:, order])
     torch.testing.assert_close(case.head(map_graphs(changed, pad_graphs)).logits, case.head(batch).logits)
 
 
