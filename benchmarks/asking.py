@@ -14,6 +14,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("photos", type=Path, nargs="+")
     options = parser.parse_args()
+    print(machine())
     predictor, detecting, detect = regionfeat.load_run(options.run), [], ImageExtractor._detect
 
     def timed(*arguments: object) -> object:
@@ -24,9 +25,7 @@ def main() -> None:
     ImageExtractor._detect = timed
     totals = [seconds(lambda photo=photo: predictor.ask(photo, "What is on the table?")) for photo in options.photos]
     extra = [1000 * (total - part) for total, part in zip(totals, detecting, strict=True)][1:]
-    print(
-        f"{machine()}\nExtraction {1000 * median(detecting):.0f} ms; the rest {median(extra):.0f} ms, at most {max(extra):.0f}"
-    )
+    print(f"Extraction {1000 * median(detecting):.0f} ms; the rest {median(extra):.0f} ms, at most {max(extra):.0f}")
 
 
 if __name__ == "__main__":

@@ -32,9 +32,7 @@ def main() -> None:
     candidates = sorted({tuple(caption.words) for caption in generate_captions([inputs], 3, 20, run.device)})
     best = [candidates[number] for number in np.argsort(-for_every_photo(candidates, dev))[:_KEPT]]
     scores = for_every_photo(best, test)
-    print(
-        f"The best {len(best)} of {len(candidates)}: mean {scores.mean():.1f}, from {scores.min():.1f} to {scores.max():.1f}"
-    )
+    print(f"The best {len(best)}: mean {scores.mean():.1f}, from {scores.min():.1f} to {scores.max():.1f}")
 
 
 if __name__ == "__main__":
