@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from regionfeat.data.regions import Regions
-from regionfeat.pages.drawing.picture import Box, Picture, draw_picture
+from regionfeat.pages.drawing.picture import Picture, box_outlines, draw_picture, shade
+from regionfeat.pages.drawing.shapes import Rectangle
+from regionfeat.pages.names import Name, region_names
 from regionfeat.pages.photos import Photo
 from regionfeat.train.answering.answer import Attention
 from regionfeat.train.captioning.caption import Caption
@@ -13,8 +15,8 @@ from regionfeat.train.captioning.caption import Caption
 class WordCard(NamedTuple):
     word: str
     shade: str | None
-    box: Box | None  # the most attended region
-    looked_at: str
+    outline: Rectangle | None  # of the most attended region
+    looked_at: Name
     weight: float
 
 
@@ -35,12 +37,16 @@ def caption_card(
     references: Sequence[str] = (),
     cider: float | None = None,
 ) -> CaptionCard:
-    words = []
-    for word, weights in zip(caption.words, caption.attention, strict=False):
-        if caption.attributes is None:
+    words, steps = [], list(zip(caption.words, caption.attention, strict=False))
+    if caption.attributes:
+        for word, weights in steps:
+            if weights:
+                attribute = Name(caption.attributes[weights.index(max(weights))], [], None)
+                words.append(WordCard(word, None, None, attribute, max(weights)))
+    elif caption.attributes is None and regions is not None:
+        outlines, names = box_outlines(photo, regions), region_names(regions)
+        for word, weights in steps:
             by_row = Attention(weights, [], [], []).by_row(regions)
-            picture, row = draw_picture(photo, regions, by_row), next(iter(by_row))
-            words.append(WordCard(word, picture.shade, picture.boxes[row], picture.boxes[row].name, by_row[row]))
-        elif weights:
-            words.append(WordCard(word, None, None, caption.attributes[weights.index(max(weights))], max(weights)))
+            row = next(iter(by_row))
+            words.append(WordCard(word, shade(photo, outlines, by_row), outlines[row], names[row], by_row[row]))
     return CaptionCard(name, caption, draw_picture(photo, None, {}), words, references, cider)

@@ -7,6 +7,7 @@ from regionfeat.data.regions import Regions
 from regionfeat.pages.drawing.picture import Picture, draw_picture
 from regionfeat.pages.drawing.scene_graph import SceneDrawing, draw_scene
 from regionfeat.pages.drawing.tree import TreeDrawing, draw_tree
+from regionfeat.pages.names import best_first
 from regionfeat.pages.photos import Photo
 from regionfeat.pages.scene import Scene
 from regionfeat.train.answering.answer import Explanation
@@ -34,6 +35,7 @@ class ImageCard(NamedTuple):
     scene: Scene
     drawing: SceneDrawing
     walks: list[Walk]
+    rows: list[int]  # best first
 
 
 class AnswerCard(NamedTuple):
@@ -48,7 +50,8 @@ class AnswerCard(NamedTuple):
 def image_card(regions: Regions, photo: Photo, prepared: Row | None = None) -> ImageCard:
     scene = Scene(regions, prepared)
     walks = _walks(scene.hyperedges, scene.names, scene.keys, [1] * len(scene.hyperedges))
-    return ImageCard(regions, draw_picture(photo, regions, {}), scene, draw_scene(scene), walks)
+    picture = draw_picture(photo, regions, {}, scene.lit_together())
+    return ImageCard(regions, picture, scene, draw_scene(scene), walks, best_first(regions))
 
 
 def question_card(question: Row) -> QuestionCard:
@@ -67,7 +70,7 @@ def answer_card(
     return AnswerCard(
         question,
         explanation,
-        draw_picture(photo, regions if boxed else None, attention.by_row(regions)),
+        draw_picture(photo, regions if boxed else None, attention.by_row(regions), scene.lit_together()),
         _question_walks(question, attention.question_hyperedges),
         _walks(scene.hyperedges, scene.names, scene.keys, attention.scene_hyperedges),
         credit,

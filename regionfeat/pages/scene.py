@@ -9,6 +9,7 @@ from typing import Any
 
 from regionfeat.data.regions import Regions
 from regionfeat.graphs.hypergraph import WordGraph, flatten_scene_graph
+from regionfeat.pages.names import region_names, repeat_numbers
 
 
 class Scene:
@@ -19,7 +20,7 @@ class Scene:
         graph = own = flatten_scene_graph(stored) if stored else WordGraph([], [])
         if prepared:
             graph = WordGraph(prepared["nodes"], list(map(tuple, prepared["edges"])))
-        self.names = graph.nodes
+        self.names = list(graph.nodes)
         self.rows = [thing.row for thing in stored.objects] if stored and graph == own else []
         self.keys = [f"r{row}" for row in self.rows] + [f"n{node}" for node in range(len(self.rows), len(self.names))]
         self.hyperedges: list[list[int]] = prepared["hyperedges"] if prepared else []
@@ -34,3 +35,16 @@ class Scene:
                 self.relations.append((source, node, targets[node]))
             elif source in self.objects:
                 self.attributes[source].append(node)
+
+        if regions is not None and self.rows:
+            names = region_names(regions)
+            self.names[: len(self.rows)] = [names[row].noun for row in self.rows]
+        else:
+            nouns = self.names[: len(self.objects)]
+            for node, number in enumerate(repeat_numbers(nouns, len(nouns))):
+                self.names[node] += number
+
+    def lit_together(self) -> list[set[int]]:
+        """The rows of each relation and of each hyperedge."""
+        groups = [*self.relations, *self.hyperedges]
+        return [{self.rows[node] for node in nodes if node < len(self.rows)} for nodes in groups]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regionfeat.pages.drawing.room import nearest_room
 from regionfeat.pages.drawing.shapes import Rectangle, shortened, text_width
 from regionfeat.pages.scene import Scene
 
@@ -13,7 +14,6 @@ WIDTH = 460
 _MOST_RELATIONS = 20
 _OBJECT_SIZE, _PREDICATE_SIZE = 13, 11.5
 _OBJECT_HEIGHT, _PREDICATE_HEIGHT = 24, 16
-_GRID = 4
 
 Points = NDArray[np.float64]
 
@@ -51,19 +51,26 @@ def draw_scene(scene: Scene) -> SceneDrawing:
     ends = np.searchsorted(related, [(subject, target) for subject, _, target in relations])
     height = min(60 + 12 * len(related) + 11 * len(relations), 520)
     wishes = _spread(ends, len(related)) * (WIDTH - 110, height) + (55, _OBJECT_HEIGHT)
-    sheet, nodes = _Sheet(height), {}
+    taken: list[Rectangle] = []
+
+    def settle(centre: Points, across: float, down: float, margin: float) -> Rectangle:
+        wish = Rectangle(centre[0] - across / 2, centre[1] - down / 2, across, down)
+        taken.append(nearest_room(wish, taken, WIDTH, height, margin))
+        return taken[-1]
+
+    nodes = {}
     for number, wish in zip(related, wishes, strict=True):
         attribute = next(iter(scene.attributes[number]), None)
         text = " ".join(shortened(scene.names[node]) for node in (attribute, number) if node is not None)
-        place = sheet.place(wish, text_width(text, _OBJECT_SIZE) + 16, _OBJECT_HEIGHT, margin=26)
+        place = settle(wish, text_width(text, _OBJECT_SIZE) + 16, _OBJECT_HEIGHT, margin=26)
         nodes[number] = Node(number, attribute, place)
     arrows = []
     for subject, predicate, target in relations:
         start, end = nodes[subject].place, nodes[target].place
         width = text_width(shortened(scene.names[predicate]), _PREDICATE_SIZE) + 6
-        place = sheet.place(np.add(start.centre, end.centre) / 2, width, _PREDICATE_HEIGHT, margin=6)
+        place = settle(np.add(start.centre, end.centre) / 2, width, _PREDICATE_HEIGHT, margin=6)
         arrows.append(Arrow((subject, predicate, target), *_curve(start, place, end), place))
-    top, bottom = min(place.y for place in sheet.taken) - 10, max(place.y + place.height for place in sheet.taken) + 10
+    top, bottom = min(place.y for place in taken) - 10, max(place.y + place.height for place in taken) + 10
     return SceneDrawing(WIDTH, top, bottom - top, list(nodes.values()), arrows, loose, undrawn)
 
 
@@ -84,26 +91,6 @@ def _spread(ends: NDArray[np.intp], count: int) -> Points:
     points = tries[(weights * (distances - hops) ** 2).sum(axis=(1, 2)).argmin()]
     points = points @ np.linalg.svd(points, full_matrices=False)[2].T  # the longer way across
     return (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(min=0.5)
-
-
-class _Sheet:
-    """Gives each label the free place nearest to where it wishes to be. There is always more room below."""
-
-    def __init__(self, height: float) -> None:
-        self.taken: list[Rectangle] = []
-        self._bottom = height
-
-    def place(self, wish: Points, width: float, height: float, margin: float) -> Rectangle:
-        across = np.arange(2, max(WIDTH - width - 2, 3), _GRID)
-        down = np.arange(0, self._bottom + margin + 2 * _GRID, _GRID)[:, None]
-        costs = (across + width / 2 - wish[0]) ** 2 + (down + height / 2 - wish[1]) ** 2
-        for x, y, other_width, other_height in self.taken:
-            beside = (across > x - width - margin) & (across < x + other_width + margin)
-            costs[beside & (down > y - height - margin) & (down < y + other_height + margin)] = np.inf
-        row, column = np.unravel_index(costs.argmin(), costs.shape)
-        self.taken.append(Rectangle(float(across[column]), float(down[row, 0]), width, height))
-        self._bottom = max(self._bottom, self.taken[-1].y + height)
-        return self.taken[-1]
 
 
 def _curve(start: Rectangle, label: Rectangle, end: Rectangle) -> tuple[str, str]:

@@ -27,10 +27,12 @@ def text_width(text: str, size: float) -> float:
 
 
 def shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    """Cut in the middle, since it is the end that tells two alike apart."""
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else text[: half - 1] + "\N{HORIZONTAL ELLIPSIS}" + text[-half:]
 
 
 def _ems(character: str) -> float:
-    if character in "mwMW%" or unicodedata.east_asian_width(character) in "WF":
+    if character in "mwMW%#\N{HORIZONTAL ELLIPSIS}" or unicodedata.east_asian_width(character) in "WF":
         return 1.0
     return 0.35 if character in "ijlftr .," else 0.7 if character.isupper() else 0.6
