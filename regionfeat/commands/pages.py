@@ -22,6 +22,7 @@ _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the 
 @click.option("--sample", default=SAMPLE, metavar="N", help="How many images, or for a run questions, to show.")
 @click.option("--seed", default=0, metavar="N", help="Chooses the sample.")
 @click.option("--id", "ids", multiple=True, metavar="ID", help="Show this image instead. Can be repeated.")
+@click.option("--label", metavar="NAME", help="Show a store's best matches instead, as `find` lists them.")
 @click.option(
     "--photos", type=LOCAL_PATH, metavar="FOLDER", help="The photos, if they have moved or the store is imported."
 )

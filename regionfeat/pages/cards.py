@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from regionfeat.data.regions import Regions
+from regionfeat.data.store.search import Match
 from regionfeat.pages.drawing.picture import Picture, draw_picture
 from regionfeat.pages.drawing.scene_graph import SceneDrawing, draw_scene
 from regionfeat.pages.drawing.tree import TreeDrawing, draw_tree
@@ -36,6 +37,7 @@ class ImageCard(NamedTuple):
     drawing: SceneDrawing
     walks: list[Walk]
     rows: list[int]  # best first
+    match: Match | None
 
 
 class AnswerCard(NamedTuple):
@@ -47,11 +49,11 @@ class AnswerCard(NamedTuple):
     credit: float | None  # None where there is no answer to compare with
 
 
-def image_card(regions: Regions, photo: Photo, prepared: Row | None = None) -> ImageCard:
+def image_card(regions: Regions, photo: Photo, prepared: Row | None = None, match: Match | None = None) -> ImageCard:
     scene = Scene(regions, prepared)
     walks = _walks(scene.hyperedges, scene.names, scene.keys, [1] * len(scene.hyperedges))
-    picture = draw_picture(photo, regions, {}, scene.lit_together())
-    return ImageCard(regions, picture, scene, draw_scene(scene), walks, best_first(regions))
+    picture = draw_picture(photo, regions, {}, scene.lit_together(), match.rows if match else ())
+    return ImageCard(regions, picture, scene, draw_scene(scene), walks, best_first(regions), match)
 
 
 def question_card(question: Row) -> QuestionCard:

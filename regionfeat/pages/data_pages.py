@@ -10,6 +10,7 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.store.reader import Store
+from regionfeat.data.store.search import Match, find_matches
 from regionfeat.pages.cards import Row, image_card, question_card
 from regionfeat.pages.photos import PhotoFinder
 from regionfeat.pages.rendering import Page
@@ -20,9 +21,17 @@ _QUESTIONS_PER_IMAGE = 3  # of a sampled image; one that is named shows all
 
 def store_page(path: Path, settings: PageSettings) -> Page:
     store = Store(path)
-    image_ids, choice = choose_images(list(store), settings, path)
+    matches: dict[str, Match] = {}
+    if settings.label is None:
+        image_ids, choice = choose_images(list(store), settings, path)
+    else:
+        matches, choice = _best_matches(store, settings.label, settings.sample)
+        image_ids = list(matches)
     photos = PhotoFinder(store, settings.photos)
-    cards = [image_card(regions, photos.photo(regions)) for regions in map(store.__getitem__, image_ids)]
+    cards = [
+        image_card(regions, photos.photo(regions), match=matches.get(regions.id))
+        for regions in map(store.__getitem__, image_ids)
+    ]
     counts = dict.fromkeys(pc.min_max(store.index["regions"]).as_py().values())
     facts = {
         "Images": f"{len(store):,}",
@@ -35,6 +44,15 @@ def store_page(path: Path, settings: PageSettings) -> Page:
         "Fingerprint": store.fingerprint,
     }
     return Page("store", store.path.name, facts, {"choice": choice, "cards": cards})
+
+
+def _best_matches(store: Store, label: str, most: int) -> tuple[dict[str, Match], str]:
+    found = find_matches(store, label)
+    choice = f'Images that hold "{label}": {len(found):,} of {len(store):,}.'
+    if found:
+        shown = f"The first {most:,} are shown" if most < len(found) else "All are shown"
+        choice += f" {shown}, best first, with only the matching regions boxed."
+    return {match.id: match for match in found[:most]}, choice
 
 
 def dataset_page(path: Path, settings: PageSettings) -> Page:

@@ -22,11 +22,14 @@ class PageSettings:
     sample: int
     seed: int
     ids: Sequence[str]
+    label: str | None
     photos: Path | None
 
     def __post_init__(self) -> None:
         if self.sample < 1:
             raise SettingError(f"the sample must be at least 1, not {self.sample}")
+        if self.ids and self.label is not None:
+            raise SettingError("--id and --label each choose the images; give one of them")
         if self.photos and not self.photos.exists():
             raise RegionfeatError(
                 f"{self.photos} does not exist; --photos takes the folder or archive that holds the images"

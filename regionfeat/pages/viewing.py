@@ -27,6 +27,7 @@ def write_page(
     sample: int = SAMPLE,
     seed: int = 0,
     ids: str | Sequence[str] = (),
+    label: str | None = None,
     photos: str | os.PathLike[str] | None = None,
     dataset: str | os.PathLike[str] | None = None,
     head: HeadChoices = None,
@@ -41,6 +42,7 @@ def write_page(
         sample: how many images to show, or for a run how many questions.
         seed: chooses the sample.
         ids: images to show instead of a sample, found as an annotation's are.
+        label: show a store's best matches for this object, attribute or relation instead of a sample.
         photos: a folder to look in for photos that have moved, or that an imported store never had.
         dataset: the questions to put to a run. By default, those that it was validated on.
         head: the code of a run of your own head, as for `train_head`.
@@ -48,7 +50,7 @@ def write_page(
         overwrite: replace the file.
     """
     named = [ids] if isinstance(ids, str) else list(map(str, ids))
-    settings = PageSettings(sample, seed, named, None if photos is None else local_path(photos, "the photos"))
+    settings = PageSettings(sample, seed, named, label, None if photos is None else local_path(photos, "the photos"))
     file = new_file_path(out, "a page", overwrite)
     if isinstance(subject, Reply):
         page = _reply_page(subject)
@@ -68,6 +70,8 @@ def _folder_page(
     path: Path, settings: PageSettings, dataset: Path | None, head: HeadChoices, device: str | None
 ) -> Page:
     kind = kind_name(path)
+    if settings.label is not None and kind in (DATASET.name, RUN.name):
+        raise SettingError(f"--label searches a store, but {path} is a {kind}; leave it out")
     if kind == RUN.name:
         from regionfeat.pages.run_page import run_page  # which loads torch
 

@@ -17,14 +17,21 @@ from regionfeat.data.regions import Regions, Relation, SceneGraph, SceneObject
 from regionfeat.data.store.index import Entry, fold_journal
 from regionfeat.data.store.writer import StoreWriter
 from regionfeat.extract.images.sources import describe_file
+from regionfeat.graphs.hypergraph import flatten_scene_graph
 from regionfeat.graphs.scene import geometric_scene_graph
+from regionfeat.pages.cards import answer_card, image_card, question_card
 from regionfeat.pages.drawing.scene_graph import WIDTH, draw_scene
+from regionfeat.pages.drawing.shapes import Rectangle
+from regionfeat.pages.names import region_names
+from regionfeat.pages.photos import Photo
+from regionfeat.pages.rendering import Page, render
 from regionfeat.pages.scene import Scene
-from regionfeat.train.answering.answer import Attention
+from regionfeat.train.answering.answer import Attention, Candidate, Explanation
 from tests.builders import coco_name, colour_questions, make_regions, make_store, write_cocoqa
 from tests.processes import modules_loaded_by
 
 ATTACK = '"><script>alert(1)</script><img src=x>'
+BLANK = Photo(640, 480, None)
 TINY = {"epochs": 2, "width": 16}
 
 
@@ -33,7 +40,9 @@ def three_things(image_id, name="cat"):
     boxes = np.array([[0, 0, 640, 480], [40, 100, 200, 300], [300, 100, 600, 400], [40, 380, 140, 460]], np.float32)
     things = (SceneObject(1, name, ("red",)), SceneObject(2, "dog", ()), SceneObject(3, "cup", ()))
     graph = SceneGraph("geometric", things, (Relation(1, "left of", 2, 0.9),))
-    return dataclasses.replace(make_regions(image_id, count=4), boxes=boxes, scene_graph=graph)
+    regions = dataclasses.replace(make_regions(image_id, count=4), boxes=boxes, scene_graph=graph)
+    scores = np.array([0.1, 0.9, 0.8, 0.7], np.float32)
+    return dataclasses.replace(regions, scores=scores, object_scores=scores, attribute_scores=np.zeros(4, np.float32))
 
 
 def save_photo(path, colour, size=(640, 480), **options):
@@ -72,6 +81,31 @@ def ids_in(html):
     return re.findall(r'<h3 class="id">(\S+)', html)
 
 
+def crowd(image_id, width=640, height=480):
+    """Rows in no order, whose boxes come in threes that nearly coincide."""
+    regions, random = make_regions(image_id, count=30), np.random.default_rng(0)
+    boxes = (regions.boxes[:10].repeat(3, axis=0) + random.random((30, 4)) * 4) * ([width / 640, height / 480] * 2)
+    scores = random.permutation(regions.scores)
+    regions = dataclasses.replace(
+        regions, width=width, height=height, boxes=boxes.astype(np.float32), scores=scores, object_scores=scores
+    )
+    return dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.2))
+
+
+def keys(page, selector):
+    return page.eval_on_selector_all(selector, "all => all.map(one => one.dataset.is)")
+
+
+def places(page, selector):
+    """On the screen, of those that show."""
+    found = page.eval_on_selector_all(selector, "all => all.map(one => one.getBoundingClientRect().toJSON())")
+    return [Rectangle(box["x"], box["y"], box["width"], box["height"]) for box in found if box["width"]]
+
+
+def any_overlap(rectangles):
+    return any(one.overlaps(other) for one, other in itertools.combinations(rectangles, 2))
+
+
 def lit(page, selector):
     return sorted(text.strip() for text in page.locator(f"{selector}.lit > text").all_text_contents())
 
@@ -104,12 +138,149 @@ def test_boxes_and_the_scene_graph_light_each_other(tmp_path, visit):
     page.click("li.node")
     page.hover("h1")
     assert lit(page, ".label") == ["cup"]
-    page.click("h1")
+    page.keyboard.press("Escape")
     assert page.locator(".lit").count() == 0
 
     assert not page.is_visible(".box[data-is=r0]")
     page.check("#all-regions")
     assert page.is_visible(".box[data-is=r0]")
+
+
+@pytest.mark.parametrize("size", [(640, 480), (640, 40), (60, 640)])
+def test_every_label_of_a_crowd_gives_its_own_box_and_none_covers_another(tmp_path, visit, size):
+    html_of(make_store(tmp_path / "store", [crowd("a", *size)]), tmp_path)
+    page = visit(tmp_path / "page.html")
+    standing = keys(page, ".label:not(.minor)")
+    assert len(standing) == 12
+    for key, place in zip(standing, places(page, ".label"), strict=True):
+        page.mouse.move(*place.centre, steps=2)  # across other boxes
+        page.mouse.click(*place.centre)
+        assert keys(page, ".box.lit") == [key]
+    for key in keys(page, ".label.minor"):  # which shows only while its box is lit
+        page.dispatch_event(f"tr[data-is={key}]", "click")
+        (place,) = places(page, ".label.lit")
+        page.mouse.click(*place.centre)
+        assert keys(page, ".box.lit") == [key]
+
+    relations = page.locator(".predicate").all()
+    assert len(relations) == 20
+    for relation in relations:
+        relation.dispatch_event("click")
+        assert len(places(page, ".label.lit")) == 2
+        assert not any_overlap(places(page, ".label"))
+
+
+def test_the_labels_of_a_long_hyperedge_keep_apart():
+    regions = crowd("a")
+    graph = flatten_scene_graph(regions.scene_graph)
+    walk = list(range(len(regions.scene_graph.objects)))
+    card = image_card(regions, BLANK, {"nodes": graph.nodes, "edges": graph.edges, "hyperedges": [walk]})
+    assert not any_overlap([card.picture.boxes[row].label_place for row in card.scene.rows])
+
+
+def test_a_hold_lasts_until_it_is_released_and_keys_reach_relations(tmp_path, visit):
+    html_of(make_store(tmp_path / "store", [three_things("a"), three_things("b")]), tmp_path)
+    page = visit(tmp_path / "page.html")
+    first, second = page.locator("article").all()
+    first.locator("li.node").dblclick()
+    first.locator(".box[data-is=r1]").hover()
+    first.locator("summary").click()
+    second.locator(".predicate").click()
+    assert (lit(first, ".label"), lit(second, ".label")) == (["cup"], ["dog", "red cat"])
+    page.keyboard.press("Escape")
+    assert page.locator(".lit").count() == 0
+
+    first.locator(".back").focus()
+    page.keyboard.press("Tab")
+    assert lit(first, ".label") == ["dog", "red cat"]
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    assert lit(first, ".label") == ["red cat"]
+    page.hover("h1")
+    assert lit(first, ".label") == ["dog", "red cat"]
+    first.locator(".predicate").click()
+    assert page.locator(".lit").count() == 0
+
+
+def test_links_reach_each_image_and_its_photo_stays_in_a_narrow_window(tmp_path, visit):
+    html_of(make_store(tmp_path / "store", [crowd(name) for name in "abc"]), tmp_path)
+    page = visit(tmp_path / "page.html")
+    page.click("nav a:text('b')")
+    card = page.locator("article").nth(1)
+    assert card.bounding_box()["y"] == pytest.approx(0, abs=1)
+    page.evaluate("scrollBy(0, 550)")
+    photo = card.locator(".blank").bounding_box()
+    assert 0 <= photo["y"] < 10
+    highest = min(card.locator(".scene .node").all(), key=lambda node: node.bounding_box()["y"])
+    highest.focus()
+    photo = card.locator(".blank").bounding_box()
+    assert highest.bounding_box()["y"] >= photo["y"] + photo["height"]
+
+
+def test_the_most_confident_boxes_are_drawn_whatever_their_rows():
+    regions = crowd("a")
+    best = np.argsort(-regions.scores).tolist()
+    merged = regions.scene_graph._replace(
+        objects=tuple(thing for thing in regions.scene_graph.objects if thing.row != best[1]), relations=()
+    )
+    for graph in (regions.scene_graph, merged, None):
+        boxes = image_card(dataclasses.replace(regions, scene_graph=graph), BLANK).picture.boxes
+        assert {box.row for box in boxes if box.prominent} == set(best[:20])
+        assert "?" not in boxes[best[1]].name.noun
+
+
+def test_repeats_are_numbered_and_unsure_names_and_attributes_are_marked():
+    scores = np.array([0.6, 0.9, 0.03, 0.7, 0.3], np.float32)
+    regions = dataclasses.replace(
+        make_regions("a", count=5),
+        scores=scores,
+        object_scores=scores,
+        object_ids=np.array([0, 0, 1, 3, 3]),
+        attribute_ids=np.zeros(5, np.int32),
+        attribute_scores=np.array([0.15, 0.5, 0.15, 0.05, 0.05]),
+    )
+    regions = dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0.5))
+    assert [name.phrase for name in region_names(regions)] == ["red? cat #2", "red cat #1", "dog?", "cup", "cup? #2"]
+    assert Scene(regions).names[:3] == ["cat #2", "cat #1", "cup"]
+
+
+def test_attention_is_told_from_confidence(tmp_path, visit):
+    regions = dataclasses.replace(three_things("a"), object_ids=np.full(4, 2), object_scores=np.full(4, 0.03))
+    explanation = Explanation([Candidate("yes", 1.0)], Attention([0.7, 0.1, 0.1, 0.1], [], [], []), [True])
+    card = answer_card({"text": "Why?", "words": ["why"], "hyperedges": []}, {}, regions, BLANK, explanation, None)
+    render(Page("answer", "a", {}, {"card": card}), tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    assert page.text_content(".label:visible") == "traffic light? \N{MIDDLE DOT} attention 70%"
+    row = page.inner_text("h4:text('Attention on regions') + ol li")
+    assert " ".join(row.split()) == "traffic light? confidence 0.03 70.0%"
+
+
+def test_a_long_question_s_tree_is_whole_and_legible(tmp_path, visit):
+    words = ["extraordinarily"] * 30
+    question = {"text": "", "answers": [], "answer_type": "", "words": words, "hyperedges": []}
+    question |= {"heads": [max(word - 1 - word % 5, 0) for word in range(30)], "dependencies": ["nsubjpass"] * 30}
+    entries = [(image_card(three_things("a"), BLANK), [question_card(question)], 1)]
+    render(Page("dataset", "a", {}, {"choice": "", "entries": entries, "task": "vqa"}), tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    texts, (room,) = places(page, ".tree text"), places(page, ".question")
+    assert len(texts) == 59
+    assert not any_overlap(texts)
+    assert all(room.x <= part.x <= room.x + room.width - part.width for part in places(page, ".tree *"))
+    assert min(text.height for text in texts) >= 11
+
+
+def test_a_label_shows_its_best_matches_and_their_count(tmp_path, visit, cli):
+    def with_dog(image_id, score):
+        scores = np.array([0.9, 0.9, score, 0.9], np.float32)
+        things = {"object_ids": np.array([2, 0, 1, 3], np.int32), "scores": scores, "object_scores": scores}
+        return dataclasses.replace(three_things(image_id), **things)
+
+    store = make_store(tmp_path / "store", list(map(with_dog, "abcd", [0.5, 0.1, 0.8, 0.3])))
+    assert cli("view", store, "--label", "dog", "--sample", 2, "--out", tmp_path / "page.html").exit_code == 0
+    assert ids_in((tmp_path / "page.html").read_text()) == ["c", "a"]
+    page = visit(tmp_path / "page.html")
+    assert '"dog": 3 of 4' in page.inner_text(".lead")
+    assert keys(page, ".box:visible") == keys(page, "tr.match") == ["r2", "r2"]
 
 
 def test_a_hyperedge_lights_its_words_and_arcs(trained, tmp_path, visit):
@@ -165,7 +336,11 @@ def test_a_run_is_shown_on_its_held_out_images(trained, tmp_path, visit):
     assert sum(int(text[:-1]) for text in card.locator(".words small").all_inner_texts()) == pytest.approx(100, abs=3)
     strongest = card.locator("h4:text('on regions') + ol li").first
     strongest.hover()
-    assert card.locator(".label.lit").text_content().startswith(strongest.locator("span").inner_text())
+    assert (
+        card.locator(".label.lit")
+        .text_content()
+        .startswith(strongest.locator("span").inner_text().split(" confidence")[0])
+    )
     walk = card.locator("h4:text('question') + ol li").first
     walk.hover()
     assert card.locator(".words .lit").count() == walk.inner_text().count("→") + 1
@@ -185,6 +360,7 @@ def test_a_run_finds_its_validation_data_after_a_move_and_does_without_it(traine
     html = html_of(new / "run", tmp_path, dataset=new / "renamed", ids=["62"])
     assert accuracy in html
     assert set(re.findall(r"train2014/\S+jpg", html)) == {coco_name(62)}
+    assert "searches a store" in cli("view", new / "run", "--label", "cat", "--out", tmp_path / "other.html").stderr
     assert cli("view", new / "run", "--dataset", new / "test", "--out", tmp_path / "other.html").exit_code == 1
 
 
@@ -248,10 +424,10 @@ def test_attention_on_the_best_regions_is_put_back_on_their_rows():
 def test_no_label_of_a_crowded_scene_graph_covers_another():
     regions = make_regions("a", count=60)
     drawing = draw_scene(Scene(dataclasses.replace(regions, scene_graph=geometric_scene_graph(regions, 0))))
-    places = [item.place for item in (*drawing.nodes, *drawing.arrows)]
+    taken = [item.place for item in (*drawing.nodes, *drawing.arrows)]
     assert (len(drawing.arrows), len(drawing.nodes) + len(drawing.loose)) == (20, 60)
-    assert not any(one.overlaps(other) for one, other in itertools.combinations(places, 2))
-    assert all(0 <= place.x <= WIDTH - place.width for place in places)
+    assert not any_overlap(taken)
+    assert all(0 <= place.x <= WIDTH - place.width for place in taken)
 
 
 def test_mistakes_get_one_line_and_overwrite_nothing(tmp_path, cli):
@@ -262,6 +438,7 @@ def test_mistakes_get_one_line_and_overwrite_nothing(tmp_path, cli):
         ([store, "--id", "1.jpg"], 1, "the whole id"),
         ([store, "--sample", 0], 2, "at least 1"),
         ([store, "--dataset", store], 2, "is a store"),
+        ([store, "--label", "cat", "--id", "a/1.jpg"], 2, "give one of them"),
         ([store, "--photos", tmp_path / "absent"], 1, "does not exist"),
     ):
         result = cli("view", *arguments, "--out", out)

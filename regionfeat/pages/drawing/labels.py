@@ -7,6 +7,7 @@ from regionfeat.pages.drawing.shapes import Rectangle, text_width
 
 _SIZE, _HEIGHT = 13, 18
 _GAP = 1
+_SMALL_AREA = 3000  # of a box that a label would hide
 
 
 def place_labels(
@@ -22,9 +23,11 @@ def place_labels(
     for rows in together:
         for row in rows:
             rivals[row] |= rows
+    small = {row: _grown(box, -2 * _GAP) for row, box in enumerate(outlines) if box.width * box.height < _SMALL_AREA}
     places: dict[int, Rectangle] = {}
     for row in dict.fromkeys([*standing, *range(len(labels))]):
         taken = [places[other] for other in rivals[row] if other in places]
+        taken += [small[other] for other in rivals[row] | {row} if other in small]
         places[row] = _place(text_width(labels[row], _SIZE) + 8, outlines[row], taken, width, height)
     return [places[row] for row in range(len(labels))]
 
@@ -42,9 +45,9 @@ def _place(across: float, outline: Rectangle, taken: Sequence[Rectangle], width:
     tops = [y for y in _tops(outline) if 0 <= y <= height - _HEIGHT]
     for y in tops:
         for x in lefts:
-            with_gap = Rectangle(x - _GAP, y - _GAP, across + 2 * _GAP, _HEIGHT + 2 * _GAP)
-            if not any(map(with_gap.overlaps, taken)):
-                return Rectangle(x, y, across, _HEIGHT)
+            place = Rectangle(x, y, across, _HEIGHT)
+            if not any(map(_grown(place, _GAP).overlaps, taken)):
+                return place
     return nearest_room(Rectangle(lefts[0], outline.y, across, _HEIGHT), taken, width, height, _GAP)
 
 
@@ -52,3 +55,7 @@ def _tops(outline: Rectangle) -> tuple[float, ...]:
     """Over and under the box's top edge, then its bottom edge."""
     bottom = outline.y + outline.height
     return outline.y - _HEIGHT, outline.y, bottom - _HEIGHT, bottom
+
+
+def _grown(box: Rectangle, by: float) -> Rectangle:
+    return Rectangle(box.x - by, box.y - by, box.width + 2 * by, box.height + 2 * by)

@@ -69,7 +69,7 @@ def draw_picture(
         return Picture(photo, width, height, [], {}, None)
     outlines, names, ranked = box_outlines(photo, regions), region_names(regions), list(attention)
     notable = [row for row in ranked[:_MOST_ATTENDED] if attention[row] >= _NOTABLE_SHARE * attention[ranked[0]]]
-    prominent = labelled = list(matched) or notable
+    prominent = labelled = [row for row in best_first(regions) if row in matched] or notable
     if not prominent:
         prominent, labelled = _confident(regions)
     labelled = labelled[:_MOST_LABELS]
