@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from regionfeat.data.regions import Regions
+from regionfeat.data.store.search import Match
 from regionfeat.pages.drawing.picture import Picture, draw_picture
 from regionfeat.pages.drawing.scene_graph import SceneDrawing, draw_scene
 from regionfeat.pages.drawing.tree import TreeDrawing, draw_tree
+from regionfeat.pages.names import best_first
 from regionfeat.pages.photos import Photo
 from regionfeat.pages.scene import Scene
 from regionfeat.train.answering.answer import Explanation
@@ -34,6 +36,8 @@ class ImageCard(NamedTuple):
     scene: Scene
     drawing: SceneDrawing
     walks: list[Walk]
+    rows: list[int]  # best first
+    match: Match | None
 
 
 class AnswerCard(NamedTuple):
@@ -45,10 +49,11 @@ class AnswerCard(NamedTuple):
     credit: float | None  # None where there is no answer to compare with
 
 
-def image_card(regions: Regions, photo: Photo, prepared: Row | None = None) -> ImageCard:
+def image_card(regions: Regions, photo: Photo, prepared: Row | None = None, match: Match | None = None) -> ImageCard:
     scene = Scene(regions, prepared)
     walks = _walks(scene.hyperedges, scene.names, scene.keys, [1] * len(scene.hyperedges))
-    return ImageCard(regions, draw_picture(photo, regions, {}), scene, draw_scene(scene), walks)
+    picture = draw_picture(photo, regions, {}, scene.lit_together(), match.rows if match else ())
+    return ImageCard(regions, picture, scene, draw_scene(scene), walks, best_first(regions), match)
 
 
 def question_card(question: Row) -> QuestionCard:
@@ -67,7 +72,7 @@ def answer_card(
     return AnswerCard(
         question,
         explanation,
-        draw_picture(photo, regions if boxed else None, attention.by_row(regions)),
+        draw_picture(photo, regions if boxed else None, attention.by_row(regions), scene.lit_together()),
         _question_walks(question, attention.question_hyperedges),
         _walks(scene.hyperedges, scene.names, scene.keys, attention.scene_hyperedges),
         credit,
