@@ -1,4 +1,4 @@
-"""`inspect`: what a store, dataset or run holds, from its manifest and index alone."""
+"""`inspect`: what a store, dataset or run holds, without reading all of it."""
 
 import json
 import os
@@ -25,6 +25,7 @@ from regionfeat.data.manifests.run_files import REPORT, best_epoch, is_finished,
 from regionfeat.data.manifests.schemas import Facts, partial_fact
 from regionfeat.data.store.graph_origins import graph_origins
 from regionfeat.data.store.index import SHARDS
+from regionfeat.data.store.label_counts import commonest_labels
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.shard_reading import shard_sizes
 
@@ -63,6 +64,7 @@ def _store(folder: Path) -> Facts:
         "weights": manifest.weights,
         "scene_graphs": sorted({origin.source for origin in origins}),
         **_those_set(relation_runs=[origin.run for origin in origins if origin.run]),
+        **commonest_labels(store),
         "shards": len(shards),
         "bytes": sum(shards.values()),
         "first_ids": store.index["id"][:3].to_pylist(),

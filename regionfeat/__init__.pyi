@@ -9,6 +9,8 @@ from .data.store.merge import merge_stores as merge_stores
 from .data.store.reader import Failure as Failure
 from .data.store.reader import Store as Store
 from .data.store.reader import open_store as open_store
+from .data.store.search import find_images as find_images
+from .data.store.search import find_matches as find_matches
 from .data.verification import verify as verify
 from .extract.weights.offline_copy import download_weights as download_weights
 from .pages.viewing import write_page as write_page
@@ -17,6 +19,7 @@ from .pipelines.extract.plan import extract_images as extract_images
 from .pipelines.importing import import_features as import_features
 from .pipelines.prepare.plan import prepare_dataset as prepare_dataset
 from .pipelines.relating import relate_store as relate_store
+from .pipelines.selecting import select_images as select_images
 from .prediction.ask import ask_question as ask_question
 from .prediction.caption import caption_images as caption_images
 from .prediction.extractor import Extractor as Extractor

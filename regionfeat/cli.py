@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from regionfeat.commands import checks, learning, pages, scores, stores, vision_models
+from regionfeat.commands import checks, learning, pages, scores, searching, stores, vision_models
 from regionfeat.commands.console import WITHIN_A_COMMAND, Commands
 from regionfeat.commands.options import LOCAL_PATH, device_option
 from regionfeat.data.errors import require_extra
@@ -13,6 +13,7 @@ from regionfeat.pipelines.runners.process_tuning import tune_own_process
 _THE_PROGRAM = object()
 _COMMANDS = [
     *(stores.extract, stores.import_, stores.export, stores.merge, stores.download),
+    *(searching.find, searching.select),
     *(learning.prepare, learning.train, scores.evaluate, scores.report),
     *(vision_models.train_detector, vision_models.train_relations),
     *(checks.inspect, checks.verify, checks.compare),

@@ -52,7 +52,7 @@ def test_help_and_reading_load_no_torch(tmp_path):
     store = str(make_store(tmp_path / "store", [make_regions("x")]))
     code = f"""
 from regionfeat.cli import main
-for arguments in (["--help"], ["train", "--help"], ["inspect", {store!r}]):
+for arguments in (["--help"], ["train", "--help"], ["inspect", {store!r}], ["find", {store!r}, "dog"]):
     main(arguments, standalone_mode=False)
 regionfeat.open_store({store!r})["x"]"""
     assert not modules_loaded_by(code) & {"torch", "apache_beam", "spacy"}

@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
 )
+AMBIGUITY_CURE = "Pass --images with the start of the ids meant"
 
 _NUMBERED_STEM = re.compile(r"(?:.*\D)?(\d{12})")
 _LONGEST_NUMBER = 100  # digits
@@ -40,7 +41,7 @@ class ImageFinder:
         self,
         image_ids: Iterable[str],
         prefix: str = "",
-        cure: str = "Pass --images with the start of the ids meant",
+        cure: str = AMBIGUITY_CURE,
         numbered: Mapping[str, Naming | None] = {},
         files: Mapping[str, str] = {},
     ) -> None:

@@ -14,11 +14,16 @@ from regionfeat.data.io.files import read_text
 _log = logging.getLogger(__name__)
 
 
-def only_listed(questions: AnnotationTable, path: Path) -> AnnotationTable:
-    """Those on the listed images. Names match as a store's ids do, so a list may add folders or omit extensions."""
-    names = {line.strip().replace("\\", "/") for line in read_text(path).split("\n")} - {""}
+def read_image_list(path: Path) -> list[str]:
+    names = [name for line in read_text(path).split("\n") if (name := line.strip().replace("\\", "/"))]
     if not names:
         raise RegionfeatError(f"{path} is empty; it should have an image's name on each line")
+    return names
+
+
+def only_listed(questions: AnnotationTable, path: Path) -> AnnotationTable:
+    """Those on the listed images. Names match as a store's ids do, so a list may add folders or omit extensions."""
+    names = set(read_image_list(path))
     finder = ImageFinder(names)
     listed = finder.find_all(Reference(*pair) for pair in questions.namings.items())
     unknown = sorted(names.difference(listed.values()))

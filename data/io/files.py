@@ -162,6 +162,14 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
             ) from error
 
 
+def read_range(path: Path, start: int, end: int) -> bytes:
+    if is_remote(path):
+        return path.read_range(start, end)
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         return file.read()

@@ -24,15 +24,18 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True):
     # Imported features have only a name and, unless the user gave that, a digest of their first values.
     source: str | None = None
     sample: str | None = None
+    best: int | None = None  # `select` kept so many of each image's regions, and no extraction would give those
 
     @property
     def name(self) -> str:
         """What `import --source` calls these features."""
+        if self.source and self.best:
+            return f"best {self.best} of {self.source}"
         return self.source or f"export of {digest(self)}"
 
     def without_selection(self) -> "Fingerprint":
         """What decides a box's features, without what decides which boxes there are."""
-        return replace(self, regions=None, confidence=None, nms_iou=UNSET, fast=False)
+        return replace(self, regions=None, confidence=None, nms_iou=UNSET, fast=False, best=None)
 
 
 def require_same(recorded: object, given: object, problem: str, cure: str) -> None:
@@ -57,7 +60,7 @@ def require_same_features(expected: Fingerprint, found: Fingerprint, problem: st
     """Features that the user has named pass for any of that name."""
     if found.sample is None and expected.name == found.name:
         return
-    if found.source:
+    if found.source and found.best == expected.best:
         cure = f"If the features are of one kind, import these with --source {expected.name!r}"
     require_same(expected, found, problem, cure)
 

@@ -148,6 +148,9 @@ class Kind(Generic[Schema]):
 NUMBERED_PART = "part-[0-9][0-9][0-9][0-9]*[0-9]"
 _TOKEN = "[0-9a-f]" * 16
 SHARD_FILES, JOURNAL_FILES = f"shards/{_TOKEN}-*.lmdb", f"journal/{_TOKEN}*.parquet"
+LABEL_FILES = f"labels/{_TOKEN}-*.terms"
+# They name images, but are worth keeping when a store is only made again.
+STORE_LEFTOVERS = (f"listings/{_TOKEN}.parquet", f"*.{_TOKEN}.damaged", f"journal/*.{_TOKEN}.damaged")
 
 _DATASET_PARTS = (f"examples/{NUMBERED_PART}.parquet", f"images/{NUMBERED_PART}.parquet")
 
@@ -155,7 +158,7 @@ STORE = Kind(
     "store",
     schemas.StoreManifest,
     "extract",
-    (SHARD_FILES, JOURNAL_FILES, "index.parquet", PENDING, DAMAGED),
+    (SHARD_FILES, LABEL_FILES, JOURNAL_FILES, "index.parquet", PENDING, DAMAGED),
     cure=_REPAIR,
 )
 DATASET = Kind("dataset", schemas.DatasetManifest, "prepare", (*_DATASET_PARTS, "vectors.parquet"))

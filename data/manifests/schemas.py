@@ -45,6 +45,7 @@ class StoreManifest(Manifest, frozen=True, kw_only=True):
     gaps: dict[str, str] = {}  # see `store/gaps.py`
     guessed_sizes: bool = False  # whether any record's size is a guess
     photos: str | None = None  # the folder in which `import` looks up sizes
+    selection: str | None = None  # a digest of what `select` was to copy, by which it resumes
 
 
 class AnnotationSummary(Fields, frozen=True):

@@ -4,6 +4,7 @@ from regionfeat.data.errors import SettingError
 
 SHARD_SIZE = 1000  # images
 COMPARED_IMAGES = 5000
+MIN_SCORE = 0.2  # of a label that is searched for or counted
 
 _LARGEST_SHARD = 10**9
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import xxhash
 
 from regionfeat.data.errors import DamagedError, RegionfeatError
-from regionfeat.data.io.locations import is_remote
+from regionfeat.data.io.files import read_range
 from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
 from regionfeat.data.store.index import Entry, entries_table
@@ -86,20 +86,12 @@ def _checked_texts(shard: Path) -> Iterator[bytes]:
     size = shard.stat().st_size
     for end in range(size, 0, -_SEARCHED_AT_ONCE):
         start = max(0, end - _SEARCHED_AT_ONCE)
-        block = _read_range(shard, start, min(size, end + _FRAME.size - 1))  # with any frame that straddles its end
+        block = read_range(shard, start, min(size, end + _FRAME.size - 1))  # with any frame that straddles its end
         for mark in re.finditer(_MARK, block[: len(_MARK) - _FRAME.size]):
             _, length, checksum = _FRAME.unpack_from(block, mark.start())
             first = mark.start() + _FRAME.size
             text = block[first : first + length]
             if len(text) < length <= size - start - first:
-                text = _read_range(shard, start + first, start + first + length)
+                text = read_range(shard, start + first, start + first + length)
             if xxhash.xxh3_64_intdigest(text) == checksum:
                 yield text
-
-
-def _read_range(shard: Path, start: int, end: int) -> bytes:
-    if is_remote(shard):
-        return shard.read_range(start, end)
-    with shard.open("rb") as file:
-        file.seek(start)
-        return file.read(end - start)

@@ -63,12 +63,15 @@ def shards_named(entries: pa.Table) -> set[str]:
     return {name for column in ("shard", "graph_shard") for name in entries[column].drop_null().unique().to_pylist()}
 
 
-def read_index(store: Path, required: bool = False) -> pa.Table:
-    """Every image's newest entry, sorted by id. Only a store that has just been begun may lack its index."""
+def read_index(store: Path, required: bool = False, columns: Sequence[str] | None = None) -> pa.Table:
+    """Every image's newest entry, sorted by id. Only a store that has just been begun may lack its index.
+
+    It has at least the `columns`, or all of them.
+    """
     tables = list(_read_journal(store))[::-1]  # first, because a driver deletes it only after updating the index
     if required or (store / INDEX).exists() or any(store.glob(SHARD_FILES)):
         try:
-            tables.append(read_table(store / INDEX))
+            tables.append(read_table(store / INDEX, None if tables else columns))
         except DamagedError as error:
             raise DamagedError(store / INDEX, error.problem, f"{STORE.cure}, or start again with --overwrite") from None
     else:
@@ -106,9 +109,9 @@ def journal_name(unit: str = "") -> str:
     return f"{unit}{time.time_ns():020}-{secrets.token_hex(4)}.parquet"
 
 
-def write_journal(store: Path, name: str, entries: Sequence[Entry]) -> None:
+def write_journal(store: Path, name: str, entries: Sequence[Entry] | pa.Table) -> None:
     """Record entries. Those that name a shard count from the moment that it is sealed."""
-    write_table(store / _JOURNAL / name, table_of(entries, _SCHEMA))
+    write_table(store / _JOURNAL / name, entries if isinstance(entries, pa.Table) else table_of(entries, _SCHEMA))
 
 
 def begin_index(store: Path) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,18 +14,17 @@ from msgspec.structs import replace
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.files import digest, output_path
 from regionfeat.data.io.locations import Paths, as_paths
-from regionfeat.data.io.progress import progress
 from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same, require_same_features
 from regionfeat.data.manifests.folders import STORE, staged
 from regionfeat.data.manifests.schemas import StoreManifest
+from regionfeat.data.store.copying import copy_images, numbered_entries, with_store_number
 from regionfeat.data.store.defaults import SHARD_SIZE, require_shard_size
 from regionfeat.data.store.gaps import PARTS, StoreJob, missing_parts, with_gaps
 from regionfeat.data.store.graph_origins import graph_origins, require_unmixed
-from regionfeat.data.store.index import Entry, fold_journal, folding
+from regionfeat.data.store.index import Entry, fold_journal
 from regionfeat.data.store.reader import Failure, Store
 from regionfeat.data.store.verify import lost_images
-from regionfeat.data.store.writer import StoreWriter
 
 _OUT = -1  # in place of an input's number, for what the output already holds
 
@@ -84,10 +83,8 @@ def merge_stores(
 def _merge(chosen: pa.Table, sources: list[Store], manifest: StoreManifest, out: Path, shard_size: int) -> MergeReport:
     names, paths = [source.path.name for source in sources], [str(source.path) for source in sources]
     (job := StoreJob(out, names)).begin(manifest, names, paths)
-    fold_journal(out)
     wanted = chosen.filter(pc.not_equal(chosen["store"], _OUT))
-    with folding(out):
-        _copy(wanted, sources, out, shard_size)
+    copy_images(wanted, sources, out, shard_size)
     inputs: dict[str, str | None] = {PARTS: missing_parts(manifest.parts).get(PARTS)}
     for path, source in zip(paths, sources, strict=True):  # The parts that one lacks, another may have.
         reasons = "; ".join(reason for cause, reason in source.gaps.items() if cause != PARTS)
@@ -112,6 +109,7 @@ def _manifest(manifests: Sequence[StoreManifest]) -> StoreManifest:
         with_gaps(manifests[0], {}),
         weights=next((manifest.weights for manifest in manifests if manifest.weights), None),
         precision=min(precisions - {"fp32"} or precisions, default=None),  # It is exact only if all of them are.
+        selection=None,
         numbers=numbers.pop() if len(numbers) == 1 else None,
         guessed_sizes=any(manifest.guessed_sizes for manifest in manifests),
         parts=tuple(sorted({part for manifest in manifests for part in manifest.parts})),
@@ -135,14 +133,15 @@ def _require_same_boxes(stores: list[Store]) -> None:
 
 def _choose(indexes: dict[int, pa.Table]) -> pa.Table:
     """One entry for each image, with the number of its `store`."""
-    numbered = (index.append_column("store", pa.array(np.full(len(index), n))) for n, index in indexes.items())
+    numbered = (with_store_number(index, number) for number, index in indexes.items())
     table = pa.concat_tables(numbered).combine_chunks().sort_by("id")
     if len(table) < 2:
         return table
     as_next = pc.equal(table["id"][:-1], table["id"][1:]).to_numpy()
     keep = ~(np.append(as_next, False) | np.append(False, as_next))
     (rows,) = np.nonzero(~keep)
-    for _, rivals in itertools.groupby(zip(rows, _entries(table.take(rows)), strict=True), lambda pair: pair[1][1].id):
+    contested = zip(rows, numbered_entries(table.take(rows)), strict=True)
+    for _, rivals in itertools.groupby(contested, lambda pair: pair[1][1].id):
         (best_row, (_, best)), *others = rivals
         for row, (_, entry) in others:
             if _supersedes(entry, best):
@@ -163,21 +162,3 @@ def _supersedes(entry: Entry, other: Entry) -> bool:
             "Extract them with a --root further up, so that their ids differ"
         )
     return entry.source_mtime_ns > other.source_mtime_ns
-
-
-def _entries(table: pa.Table) -> Iterator[tuple[int, Entry]]:
-    for batch in table.to_batches(10_000):
-        for *fields, store in zip(*batch.to_pydict().values(), strict=True):
-            yield store, Entry(*fields)
-
-
-def _copy(entries: pa.Table, sources: list[Store], out: Path, shard_size: int) -> None:
-    in_disk_order = entries.sort_by([(name, "ascending") for name in ("store", "shard", "offset")])
-    with StoreWriter(out, shard_size) as writer:
-        for store, entry in progress(_entries(in_disk_order), "images", len(entries)):
-            source = Entry(*entry[:4])
-            if entry.error:
-                writer.add_failure(source, entry.error)
-            else:
-                source = source._replace(regions=entry.regions, graph_source=entry.graph_source)
-                writer.add_records(source._replace(graph_run=entry.graph_run), *sources[store].records(entry.id))

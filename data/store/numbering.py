@@ -4,7 +4,7 @@ import re
 
 import pyarrow.compute as pc
 
-from regionfeat.data.annotations.image_ids import ImageFinder, published_number
+from regionfeat.data.annotations.image_ids import AMBIGUITY_CURE, ImageFinder, published_number
 from regionfeat.data.annotations.records import NUMBERINGS
 from regionfeat.data.errors import SettingError
 from regionfeat.data.manifests.schemas import Naming
@@ -43,12 +43,15 @@ def store_numbering(store: Store) -> Naming | None:
     return next(iter(owners), None)
 
 
-def finder_in(store: Store, prefix: str = "", numbers: str | None = None) -> ImageFinder:
+def finder_in(
+    store: Store, prefix: str = "", numbers: str | None = None, with_failed: bool = False, cure: str = AMBIGUITY_CURE
+) -> ImageFinder:
     """Finds images in a store, by all that it knows of them."""
-    files = {}
+    index = store.entries if with_failed else store.index
+    ids, files = index["id"].to_pylist(), {}
     if store.manifest.weights:  # or its sources are files of features
-        files = dict(zip(store.index["id"].to_pylist(), store.index["source"].to_pylist(), strict=True))
-    return ImageFinder(store, prefix, numbered=numbered_ids(store, numbers), files=files)
+        files = dict(zip(ids, index["source"].to_pylist(), strict=True))
+    return ImageFinder(ids, prefix, cure, numbered=numbered_ids(store, numbers), files=files)
 
 
 def _publisher(source: str) -> Naming | None:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from regionfeat.data.regions import (
@@ -50,7 +51,7 @@ def encode_regions(regions: Regions) -> bytes:
     return b"".join([header, *(column.tobytes() for column in columns), np.ascontiguousarray(features).data])
 
 
-def decode_regions(record: bytearray, image_id: str, labels: Labels, scene_graph: GraphToCome) -> Regions:
+def decode_regions(record: bytes | bytearray, image_id: str, labels: Labels, scene_graph: GraphToCome) -> Regions:
     """The arrays are views of `record`."""
     width, height, count, feature_width, itemsize, present, guessed = _HEADER.unpack_from(record)
     boxes = np.ndarray((count, 4), "<f4", record, _HEADER.size)
@@ -69,7 +70,14 @@ def encode_scene_graph(graph: SceneGraph) -> bytes:
 
 
 def decode_scene_graph(record: bytes | bytearray) -> SceneGraph:
-    return scene_graph_from(**json.loads(record))
+    return scene_graph_from(**graph_fields(record))
+
+
+def graph_fields(record: bytes | bytearray) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(record)
+    except msgspec.DecodeError:  # It is the quicker by far, but takes no NaN, which an imported score may be.
+        return json.loads(record)
 
 
 def scene_graph_from(

@@ -1,4 +1,4 @@
-"""`verify --repair`: rebuilds a store's lost or damaged manifest, index and journal from its shards' headers."""
+"""`verify --repair`: rebuilds a store's lost or damaged manifest, index, journal and label files from its shards."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,9 +16,13 @@ from regionfeat.data.manifests.schemas import StoreManifest
 from regionfeat.data.manifests.staging import finish_replacing
 from regionfeat.data.store.gaps import JOB, with_gaps
 from regionfeat.data.store.header import Header, has_header, read_header, record_facts
-from regionfeat.data.store.index import INDEX, journal_files, newest_entries, shards_named
+from regionfeat.data.store.index import INDEX, SHARDS, journal_files, newest_entries, shards_named
+from regionfeat.data.store.label_files import label_path, write_label_file
+from regionfeat.data.store.postings import PostingCollector, Postings
+from regionfeat.data.store.reader import Store
+from regionfeat.data.store.shard_reading import open_shards
 from regionfeat.data.store.shards import checksum_of
-from regionfeat.data.store.verify import Damage
+from regionfeat.data.store.verify import Damage, damaged_label_files
 
 _READING_THREADS = 8
 _TOO_OLD = "is of format version 1, which does not name its images"
@@ -44,11 +48,29 @@ class _Losses(NamedTuple):
 
 def repair_store(store: Path) -> Repair:
     """Files that are intact stay, and a damaged one is kept under another name."""
-    if not any(_losses(store)):  # It needs no lock then, and may be read-only.
-        return Repair([], [], [])
-    with locked(store):
-        finish_replacing(store)
-        return _repair(store, _losses(store))
+    repair = Repair([], [], [])
+    if any(_losses(store)):  # Otherwise it needs no lock, and may be read-only.
+        with locked(store):
+            finish_replacing(store)
+            repair = _repair(store, _losses(store))
+    if unlabelled := damaged_label_files(opened := Store(store)):
+        with locked(store):
+            for shard in progress(unlabelled, "label files"):
+                with suppress(DamagedError):  # in the shard itself, which `verify` goes on to report
+                    write_label_file(store, shard, _postings_of(opened, shard))
+                    repair.rebuilt.append(label_path(store, shard))
+    return repair
+
+
+def _postings_of(store: Store, shard: str) -> Postings:
+    """Of all its records, since a later repair may bring back one that is superseded now."""
+    collector, shards = PostingCollector(store.labels), open_shards(store.path / SHARDS)
+    for entry in read_header(store.path / SHARDS / shard).entries.to_pylist():
+        for prefix, add in (("", collector.add_regions), ("graph_", collector.add_graph)):
+            if entry[f"{prefix}shard"] == shard:
+                place = (entry[prefix + name] for name in ("offset", "length", "checksum"))
+                add(entry[f"{prefix}slot"], shards.read(shard, *place))
+    return collector.postings()
 
 
 def _repair(store: Path, lost: _Losses) -> Repair:

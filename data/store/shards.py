@@ -24,6 +24,7 @@ _FIRST_MAP_SIZE = 1 << 24  # It doubles as needed, since a cluster may limit a j
 # LMDB 0.9's layout on 64-bit machines, from its mdb.c.
 _PAGE = struct.Struct("<10xHH2x")  # flags, and where the offsets of its nodes end
 _META = struct.Struct("<128xQ8xQ")  # the root page, and the transaction
+_META_SIZES = struct.Struct("<40xI76xQ")  # the size of a page, and the count of values
 _NODE = struct.Struct("<IHH")  # the value's length or a branch's child, flags, and the key's length
 _BRANCH_PAGE = _VALUE_ON_OWN_PAGES = 1
 
@@ -111,6 +112,14 @@ class ShardWriter:
         """Free the space of a shard that was not sealed."""
         self._environment.close()
         self._temporary.unlink(missing_ok=True)
+
+
+def value_count(shard: Path) -> int:
+    """As LMDB has it. Values are only ever added, so the larger of its two counts is the later."""
+    with shard.open("rb") as file:
+        page_size, first = _META_SIZES.unpack(file.read(_META_SIZES.size))
+        _, second = _META_SIZES.unpack(os.pread(file.fileno(), _META_SIZES.size, page_size).ljust(_META_SIZES.size))
+    return int(max(first, second))
 
 
 def _places(file: BinaryIO, number: int, page_size: int) -> Iterator[Place]:

@@ -11,6 +11,7 @@ from regionfeat.data.io.tables import among
 from regionfeat.data.manifests.folders import DAMAGED
 from regionfeat.data.store.header import has_header, read_header
 from regionfeat.data.store.index import SHARDS, shards_named
+from regionfeat.data.store.label_files import LabelFile
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.shard_reading import whole_shards
 
@@ -48,7 +49,7 @@ def verify_records(store: Store, wanted: set[str]) -> list[Damage]:
 
 
 def verify_store(store: Store) -> list[Damage]:
-    """Its records, and then the headers of the shards in use, which only a repair would otherwise read."""
+    """Its records, and then the headers and label files of the shards in use, whose damage no reader reports."""
     damage = verify_records(store, set(store))
     unchecked = shards_named(store.index) - {found.file.name for found in damage}
     for name in sorted(filter(has_header, unchecked)):
@@ -56,6 +57,17 @@ def verify_store(store: Store) -> list[Damage]:
             read_header(store.path / SHARDS / name)
         except DamagedError as error:
             damage.append(Damage(error.file, error.problem, []))
+    return damage + list(damaged_label_files(store).values())
+
+
+def damaged_label_files(store: Store) -> dict[str, Damage]:
+    """By their shards' names. A shard of format version 1 has none, nor has a store whose labels have no names."""
+    damage = {}
+    for name in sorted(filter(has_header, shards_named(store.index))) if store.labels.objects else ():
+        try:
+            LabelFile(store.path, name).checked_content()
+        except DamagedError as error:
+            damage[name] = Damage(error.file, f"{error.problem}, which slows `find`; --repair rebuilds it", [])
     return damage
 
 

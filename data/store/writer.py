@@ -13,10 +13,12 @@ import msgspec
 from regionfeat.data.errors import DamagedError, RegionfeatError
 from regionfeat.data.manifests.folders import MANIFEST, STORE
 from regionfeat.data.manifests.schemas import StoreManifest
-from regionfeat.data.regions import Regions, SceneGraph
+from regionfeat.data.regions import Labels, Regions, SceneGraph
 from regionfeat.data.store.defaults import SHARD_SIZE
 from regionfeat.data.store.header import THIS_SHARD, encode_header, record_facts
 from regionfeat.data.store.index import SHARDS, Entry, journal_name, write_journal
+from regionfeat.data.store.label_files import write_label_file
+from regionfeat.data.store.postings import PostingCollector
 from regionfeat.data.store.records import EncodedImage, encode_image, encode_scene_graph
 from regionfeat.data.store.shards import Place, ShardWriter
 
@@ -41,6 +43,8 @@ class StoreWriter:
         self._unit, self._manifest = unit, manifest or STORE.read_manifest(store)
         self._store, self._shard_size, self._seal_seconds = store, shard_size, seal_seconds
         self._shard: ShardWriter | None = None
+        self._labels = Labels(self._manifest.labels.objects, self._manifest.labels.attributes)
+        self._postings = PostingCollector(self._labels)
         self._entries: dict[str, Entry] = {}  # by id, so that an image's last entry is its only one
         self._deadline = time.monotonic() + seal_seconds
         self._lock, self._closed = threading.RLock(), False
@@ -63,9 +67,11 @@ class StoreWriter:
         with self._open():
             self._shard = self._shard or ShardWriter(self._store / SHARDS)
             slot, checksum = self._shard.add(regions)
+            self._postings.add_regions(slot, regions)
             entry = entry._replace(slot=slot, checksum=checksum)
             if graph is not None:
                 graph_slot, graph_checksum = self._shard.add(graph)
+                self._postings.add_graph(graph_slot, graph)
                 entry = entry._replace(graph_slot=graph_slot, graph_checksum=graph_checksum)
             self._entries[entry.id] = entry
         return checksum
@@ -74,7 +80,8 @@ class StoreWriter:
         """Give a stored image another scene graph, by the relation run with the id `run`. Its regions stay put."""
         with self._open():
             self._shard = self._shard or ShardWriter(self._store / SHARDS)
-            slot, checksum = self._shard.add(encode_scene_graph(graph))
+            slot, checksum = self._shard.add(record := encode_scene_graph(graph))
+            self._postings.add_graph(slot, record)
             entry = stored._replace(graph_source=graph.source, graph_run=run, graph_slot=slot, graph_checksum=checksum)
             self._entries[entry.id] = entry
 
@@ -84,11 +91,12 @@ class StoreWriter:
 
     def seal(self) -> None:
         with self._lock:
-            shard, entries = self._shard, list(self._entries.values())
+            shard, entries, postings = self._shard, list(self._entries.values()), self._postings
+            self._postings = PostingCollector(self._labels)
             self._shard, self._entries, self._deadline = None, {}, time.monotonic() + self._seal_seconds
             try:
                 if entries:
-                    self._publish(shard, entries)
+                    self._publish(shard, entries, postings)
             finally:
                 if shard:
                     shard.discard()
@@ -99,7 +107,7 @@ class StoreWriter:
             self._closed = True
             self.seal()
 
-    def _publish(self, shard: ShardWriter | None, entries: list[Entry]) -> None:
+    def _publish(self, shard: ShardWriter | None, entries: list[Entry], postings: PostingCollector) -> None:
         journal = journal_name(self._unit)
 
         def header(places: list[Place], size: int) -> bytes:
@@ -108,9 +116,11 @@ class StoreWriter:
 
         name, places = shard.close(header) if shard else (None, [])
         self._require_same_store()
-        # The journal goes first, so that no sealed shard is ever left unaccounted for.
+        # The shard goes last, so that no sealed one is ever left unaccounted for, or without its label file.
         write_journal(self._store, journal, [_placed(entry, name, places) for entry in entries])
         if shard and name:
+            if self._labels.objects:
+                write_label_file(self._store, name, postings.postings())
             shard.seal(name)
 
     def _require_same_store(self) -> None:

@@ -38,6 +38,18 @@ def test_stores_hold_the_same_records(expected):
         assert regionfeat.describe(name)["finished"] == (name != "killed.store")
 
 
+def test_stores_can_be_searched_and_selected_from(expected):
+    store = regionfeat.open_store("extracted.store")
+    label, count = next(iter(regionfeat.describe(store.path)["commonest_labels"].items()))
+    found = regionfeat.find_images(store.path, label)
+    assert len(found) == count
+    regionfeat.select_images(store.path, "selected.store", label=label)
+    assert regionfeat.find_images("selected.store", label) == found
+    selected = regionfeat.open_store("selected.store")
+    assert selected.fingerprint == store.fingerprint
+    assert [selected.records(image_id) for image_id in found] == [store.records(image_id) for image_id in found]
+
+
 def test_a_killed_import_resumes_and_keeps_its_fingerprint(expected, cli):
     assert "already stored" in cli(*fixtures.IMPORT, "--out", "killed.store").stdout
     assert fixtures.read_store("killed.store") == expected["stores"]["imported.store"]

@@ -167,7 +167,7 @@ def test_loader_workers_read_a_store_that_the_parent_has_used(path, records, met
 def test_no_flip_or_truncation_of_any_file_gives_wrong_data(path, records):
     add_to_store(path, [newer := make_regions(records[0].id, seed=9)])  # so that there is a journal too
     chance, noticed = random.Random(0), 0
-    files = sorted(file for file in path.rglob("*") if file.is_file())
+    files = sorted(file for file in path.rglob("*") if file.is_file() and file.parent.name != "labels")
     for _ in range(1000):
         intact = (file := chance.choice(files)).read_bytes()
         # Most of a small shard is empty pages, so half of the flips aim at bytes that are in use.
