@@ -5,19 +5,31 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import synthetic
 from benchmarks.measuring import machine, seconds, time_command
-from regionfeat import open_store
+from regionfeat import Regions, open_store
 from regionfeat.data.io.files import remove
+from regionfeat.graphs.scene import geometric_scene_graph
+
+
+def patterns(width: int) -> Iterator[Regions]:
+    """A shard's worth, all different. Labels follow Zipf's law, so the commonest is in nearly every image."""
+    for random in map(np.random.default_rng, range(1000)):
+        objects, attributes = (((random.zipf(1.2, 36) - 1) % len(names)).astype(np.int32) for names in synthetic.LABELS)
+        scores = np.sort(random.uniform(0.1, 1, 36).astype(np.float32))[::-1]
+        labels = {"object_ids": objects, "attribute_ids": attributes, "attribute_scores": random.permutation(scores)}
+        record = replace(synthetic.regions(random, width), scores=scores, object_scores=scores, **labels)
+        yield replace(record, scene_graph=geometric_scene_graph(record, 0.2))
 
 
 def time_find(store: Path) -> None:
-    regions = next(iter(open_store(store).values()))
-    subject, predicate, target, _ = regions.relations[0]
-    things, attribute = regions.objects, regions.attributes[0]
-    for label in (things[0], attribute, f"{attribute} {things[0]}", f"{things[subject]} {predicate} {things[target]}"):
+    for label in ("thing0", "thing50", "trait0", "trait0 thing1", "thing0 left of thing1"):
         command = [sys.executable, "-m", "regionfeat", "find", str(store), label]
         taken = seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))  # noqa: B023
         print(f"find {label!r}: {taken:.2f} s")
@@ -49,7 +61,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         store = options.store or Path(scratch, "store")
         if not store.exists():
-            synthetic.write_store(store, options.images, options.width)
+            synthetic.write_store(store, options.images, options.width, list(patterns(options.width)))
         print(f"Label files: {_bytes(store / 'labels') / options.images:.0f} bytes an image")
         time_find(store)
         ids, listed = list(open_store(store)), Path(scratch, "ids.txt")

@@ -1,6 +1,7 @@
 """A store and questions with VQA v2's shape, and no meaning."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,8 @@ ANSWERS = 3129
 _PATTERNS = 50
 
 
-def write_store(path: Path, images: int, width: int = 2048) -> Path:
-    """36 regions an image, from a few patterns so that writing is quick."""
+def write_store(path: Path, images: int, width: int = 2048, patterns: Sequence[Regions] = ()) -> Path:
+    """36 regions an image, from a few `patterns` so that writing is quick."""
     path.mkdir(parents=True)
     manifest = StoreManifest(
         complete=False,
@@ -35,11 +36,11 @@ def write_store(path: Path, images: int, width: int = 2048) -> Path:
     )
     STORE.write_manifest(path, manifest)
     fold_journal(path)
-    patterns = [regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
+    patterns = patterns or [regions(np.random.default_rng(seed), width) for seed in range(_PATTERNS)]
     for start in range(0, images, 1000):
         with StoreWriter(path) as writer:
             for number in range(start, min(start + 1000, images)):
-                record = patterns[number % _PATTERNS]
+                record = patterns[number % len(patterns)]
                 record.features[0, :2] = divmod(number, 1000)  # or they would count as copies of one photo
                 writer.add(Entry(f"{number:012}.jpg", "", 0, 0), record)
     fold_journal(path)

@@ -52,7 +52,7 @@ def verify(path: str | os.PathLike[str], *, repair: bool = False) -> Verificatio
 
     Args:
         path: the folder.
-        repair: first rebuild a store's lost or damaged index, manifest and journal from its shards.
+        repair: first rebuild a store's lost or damaged index, manifest, journal and label files from its shards.
     """
     folder = location(path)
     if repair:

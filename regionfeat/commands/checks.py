@@ -20,7 +20,7 @@ def inspect(path: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("path", type=PATH, metavar="STORE|DATASET|RUN")
-@click.option("--repair", is_flag=True, help="Rebuild a store's lost or damaged index and manifest from its shards.")
+@click.option("--repair", is_flag=True, help="Rebuild a store's lost or damaged index, manifest and label files.")
 @click.pass_context
 def verify(ctx: click.Context, /, path: Path, repair: bool) -> None:
     """Read every record, and name each damaged file."""
