@@ -19,6 +19,7 @@ from regionfeat.data.store.index import Entry
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.records import decode_regions, decode_scene_graph, encode_regions, encode_scene_graph
 from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
+from regionfeat.graphs.defaults import GEOMETRIC
 from regionfeat.graphs.relations.source import RelationSource
 from regionfeat.graphs.scene import region_scores, scene_objects
 
@@ -91,7 +92,7 @@ class Cut:
 
 def _graph_maker(origin: GraphOrigin, labels: Labels, confidence: float) -> Callable[[Regions], SceneGraph] | None:
     """None if graphs of this origin cannot be made here."""
-    if (source := RelationSource(None)).origin != origin:
+    if (source := RelationSource(GEOMETRIC)).origin != origin:
         return None
     find_edges = source.finder(labels)
     return lambda regions: find_edges(regions, scene_objects(regions, confidence))
