@@ -19,7 +19,6 @@ Size = Annotated[int, Meta(ge=32, le=2000)]
 MOST_IN_FLIGHT = 8  # images that an extractor has taken and not yet given back
 DEFAULT_REGIONS = "36-100"
 DEVICE_HELP = "cpu, cuda or cuda:N.  [default: a GPU if there is one]"
-_REGION_COUNTS = re.compile(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?")
 
 
 class SelectionRule(NamedTuple):
@@ -64,17 +63,21 @@ class ExtractionSettings(CheckedSettings):
         if not (given.get("regions") or given.get("grid") or given.get("given_boxes")):
             if fingerprint.grid:
                 remembered["grid"] = fingerprint.grid
-            elif _REGION_COUNTS.fullmatch(fingerprint.regions or ""):
+            elif region_limits(fingerprint.regions or ""):
                 remembered["regions"] = fingerprint.regions
         return cls().overridden(remembered | {name: value for name, value in given.items() if value is not None})
 
     def region_limits(self) -> tuple[int, int]:
         """The fewest and the most regions."""
-        if match := _REGION_COUNTS.fullmatch(self.regions.replace(" ", "")):
-            fewest, most = int(match[1]), int(match[2] or match[1])
-            if 1 <= fewest <= most:
-                return fewest, most
+        if (limits := region_limits(self.regions)) and 1 <= limits[0] <= limits[1]:
+            return limits
         raise SettingError(f"regions must be a count such as 36 or a range such as 10-100, not {self.regions!r}")
+
+
+def region_limits(regions: str) -> tuple[int, int] | None:
+    """The fewest and the most, from a count or a range."""
+    match = re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", regions.replace(" ", ""))
+    return (int(match[1]), int(match[2] or match[1])) if match else None
 
 
 def longest_side(size: int) -> int:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Callable
 from functools import cache
 
@@ -18,10 +17,10 @@ from regionfeat.data.store.graph_origins import GraphOrigin
 from regionfeat.data.store.index import Entry
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.records import decode_regions, decode_scene_graph, encode_regions, encode_scene_graph
-from regionfeat.extract.detectors.families import FAMILIES, VISUAL_GENOME
-from regionfeat.graphs.defaults import GEOMETRIC
+from regionfeat.extract.settings import region_limits
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.graphs.scene import region_scores, scene_objects
+from regionfeat.graphs.scene import region_scores
+from regionfeat.pipelines.relating import graph_confidence
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ class Cut:
 
     def __init__(self, store: Store, most: int | None, dtype: str | None) -> None:
         fingerprint, self._labels = store.manifest.fingerprint, store.labels
-        self._limits = _region_limits(fingerprint)
+        self._limits = region_limits(fingerprint.regions or "")
         largest = pc.max(store.index["regions"]).as_py() or 0
         self._most = most if most and most < largest else None
         self.dtype = dtype or store.manifest.dtype
@@ -39,7 +38,7 @@ class Cut:
         self.fingerprint = self._fingerprint(fingerprint, most)
         if most and most > largest:
             _log.warning("No image has more than %s regions, so each keeps all of its own", largest)
-        self._confidence = FAMILIES.get(fingerprint.detector or "", VISUAL_GENOME).graph_confidence
+        self._confidence = graph_confidence(fingerprint)
         self._graph_maker = cache(lambda origin: _graph_maker(origin, store.labels, self._confidence))
         self._warn_once = cache(_log.warning)
 
@@ -92,16 +91,8 @@ class Cut:
 
 def _graph_maker(origin: GraphOrigin, labels: Labels, confidence: float) -> Callable[[Regions], SceneGraph] | None:
     """None if graphs of this origin cannot be made here."""
-    if (source := RelationSource(GEOMETRIC)).origin != origin:
-        return None
-    find_edges = source.finder(labels)
-    return lambda regions: find_edges(regions, scene_objects(regions, confidence))
-
-
-def _region_limits(fingerprint: Fingerprint) -> tuple[int, int] | None:
-    """The fewest and the most, if a detector chose the regions."""
-    match = re.fullmatch(r"(\d+)(?:-(\d+))?", fingerprint.regions or "")
-    return (int(match[1]), int(match[2] or match[1])) if match else None
+    source = RelationSource.of(origin)
+    return source.graph_maker(labels, confidence) if source else None
 
 
 def _with_rows(regions: Regions, rows: slice | np.ndarray) -> Regions:

@@ -9,6 +9,7 @@ import click
 
 from regionfeat.data.io.locations import is_url, local_path, location
 from regionfeat.data.setting_types import CheckedSettings, setting_types
+from regionfeat.data.store.defaults import SHARD_SIZE
 from regionfeat.extract.settings import DEVICE_HELP
 
 Command = Callable[..., None]
@@ -33,6 +34,7 @@ PATH, LOCAL_PATH = _Location(takes_urls=True), _Location(takes_urls=False)
 
 device_option = click.option("--device", metavar="D", help=DEVICE_HELP)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is in --out, rather than resume it.")
+shard_size_option = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 partial_option = click.option("--partial", is_flag=True, help="Go on with a store that is not finished.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

@@ -8,8 +8,8 @@ import click
 
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, shortened, show_partial
-from regionfeat.commands.options import PATH, json_option, overwrite_option
-from regionfeat.data.store.defaults import MIN_SCORE, SHARD_SIZE
+from regionfeat.commands.options import PATH, json_option, overwrite_option, shard_size_option
+from regionfeat.data.store.defaults import MIN_SCORE
 
 _min_score = click.option(
     "--min-score", default=MIN_SCORE, help="The least score of each object and attribute in the label."
@@ -50,7 +50,7 @@ def find(store: Path, words: tuple[str, ...], min_score: float, as_json: bool) -
 @_min_score
 @click.option("--regions", type=int, metavar="N", help="Keep at most the best N regions of each image.")
 @click.option("--dtype", type=click.Choice(["float16"]), help="Narrow the features.")
-@click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
+@shard_size_option
 @overwrite_option
 @click.pass_context
 def select(ctx: click.Context, /, store: Path, out: Path, **options: Any) -> None:

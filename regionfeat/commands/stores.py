@@ -17,12 +17,10 @@ from regionfeat.commands.options import (
     options_of,
     overwrite_option,
     partial_option,
+    shard_size_option,
 )
 from regionfeat.data.annotations.records import NUMBERINGS
-from regionfeat.data.store.defaults import SHARD_SIZE
 from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS, ExtractionSettings
-
-_shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 
 
 @click.command(cls=BeamCommand)
@@ -41,7 +39,7 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     metavar="builtin|geometric|RUN",
     help="What gives all the store's scene graphs their edges.  [default: the store's own, or builtin]",
 )
-@_shard_size
+@shard_size_option
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
 @click.option("--part", metavar="I/N", help="Take only the Ith of N stable shares of the images; see `merge`.")
 @overwrite_option
@@ -88,7 +86,7 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
 @click.option(
     "--numbers", type=click.Choice(NUMBERINGS), help="Whose numbers the ids are.  [default: as the files' names say]"
 )
-@_shard_size
+@shard_size_option
 @overwrite_option
 @click.pass_context
 def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options: Any) -> None:
@@ -124,7 +122,7 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
 @click.option("--renumber", is_flag=True, help="Number the images from 0, where the format cannot hold their ids.")
 @click.option("--features/--no-features", default=True, help="parquet and webdataset can leave the features out.")
 @partial_option
-@_shard_size
+@shard_size_option
 @overwrite_option
 def export(source: Path, format: str, out: Path, **options: Any) -> None:
     """Write a store or a dataset in another tool's format."""
@@ -137,7 +135,7 @@ def export(source: Path, format: str, out: Path, **options: Any) -> None:
 @click.command()
 @click.argument("stores", nargs=-1, required=True, type=PATH, metavar="STORE...")
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
-@_shard_size
+@shard_size_option
 @overwrite_option
 @click.pass_context
 def merge(ctx: click.Context, /, stores: tuple[Path, ...], out: Path, **options: Any) -> None:

@@ -37,6 +37,11 @@ def extractor_of(
             f"{run.path} was trained on given boxes, which a new photo lacks. "
             "Extract it with --boxes, then use `regionfeat prepare` and `regionfeat evaluate`"
         )
+    if fingerprint.best:
+        raise RegionfeatError(
+            f"{run.path} was trained on the best {fingerprint.best} cells of a grid, which no extraction gives. "
+            "Extract a new photo and `select` them, then use `regionfeat prepare` and `regionfeat evaluate`"
+        )
     settings = ExtractionSettings.like(
         fingerprint, extraction.weights, extraction.dtype, {"weights": weights, "device": device}
     )
