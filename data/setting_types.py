@@ -5,6 +5,7 @@ import dataclasses
 import os
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, NamedTuple, Self, get_args, get_type_hints
 
@@ -35,7 +36,7 @@ class SettingType(NamedTuple):
     def checked(self, name: str, given: object) -> Any:
         """Text is read as the setting's type."""
         if self.kind is object:  # such as a tuple, in a user's own head
-            return given
+            return self._converted(name, given)
         if self.kind is int and isinstance(given, float) and given.is_integer():
             given = int(given)
         is_free_text = self.kind is str and not self.choices
@@ -49,6 +50,15 @@ class SettingType(NamedTuple):
             return msgspec.convert(text if is_free_text else self.kind(word), self.hint)
         except ValueError:
             raise SettingError(f"{name} must be {self.expected}, not {reprlib.repr(given)}") from None
+
+    def _converted(self, name: str, given: object) -> Any:
+        """A manifest holds a tuple as a list, and `--set` gives it as 16,16."""
+        is_listed = isinstance(given, str) and "," in given
+        items = [item.strip() for item in str(given).strip("()[], ").split(",")]
+        for candidate in [items] if is_listed else [given, items]:
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(candidate, self.hint, strict=False)
+        raise SettingError(f"{name} must be {self.hint}, not {reprlib.repr(given)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +82,9 @@ class CheckedSettings:
     def restored(self, recorded: Mapping[str, object]) -> Self:
         """With a manifest's values, which were checked when they were given, perhaps against wider bounds."""
         vars(settings := copy.copy(self)).update(recorded)
+        for name, setting in setting_types(type(self)).items():
+            if setting.kind is object:
+                vars(settings)[name] = setting.checked(name, getattr(settings, name))
         return settings
 
 

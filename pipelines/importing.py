@@ -40,7 +40,7 @@ from regionfeat.extract.images.photo_sizes import PhotoSizes
 from regionfeat.extract.images.versions import file_version
 from regionfeat.extract.weights.finding import read_labels
 from regionfeat.graphs.relations.source import RelationSource
-from regionfeat.pipelines.relating import ImportedGraphs, geometric_if_kept, replace_edges
+from regionfeat.pipelines.relating import ImportedGraphs, OtherEdgesError, geometric_if_kept, replace_edges
 
 _SAMPLED_ROWS = 9
 _NAMES_SHOWN = 3
@@ -124,7 +124,7 @@ def import_features(
         names = list(map(os.path.basename, sources))
         (job := StoreJob(out, names)).begin(manifest, names, sources)
         fold_journal(out)
-        with folding(out):
+        with folding(out), job.withdrawn_on(OtherEdgesError):
             store = Store(out)
             report = (
                 importer := _Import(store, shard_size, sizes, ImportedGraphs(store, chosen, found[0].origin))

@@ -27,6 +27,10 @@ from regionfeat.graphs.relations.source import GraphMaker, RelationSource
 _log = logging.getLogger(__name__)
 
 
+class OtherEdgesError(RegionfeatError):
+    """New images cannot be given edges like the store's."""
+
+
 def relate_store(
     store: str | os.PathLike[str], relations: str | os.PathLike[str], *, shard_size: int = SHARD_SIZE
 ) -> int:
@@ -79,7 +83,7 @@ def edges_like_those_in(store: Store) -> RelationSource:
     if not origins:
         return RelationSource.usual(store.labels)
     if (edges := RelationSource.of(origins[-1])) is None:
-        raise RegionfeatError(
+        raise OtherEdgesError(
             f"the edges in {store.path} were {origins[-1]}, and those of new images would not be. "
             f"Pass that run as --relations, or `--relations {BUILTIN}` to give all of them the built-in head's"
         )
@@ -88,8 +92,8 @@ def edges_like_those_in(store: Store) -> RelationSource:
 
 def geometric_if_kept(store: Path) -> RelationSource | None:
     """For a store that is made again from the same files, so that its datasets do not go stale."""
-    is_geometric = graph_origins(Store(store).index) == [RelationSource(GEOMETRIC).origin]
-    return RelationSource(GEOMETRIC) if is_geometric else None
+    old, geometric = Store(store), RelationSource(GEOMETRIC)
+    return geometric if old.labels.objects and graph_origins(old.index) == [geometric.origin] else None
 
 
 class ImportedGraphs:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import logging
 import sys
 from functools import cache
 from importlib.metadata import entry_points
@@ -26,6 +27,9 @@ CAPTIONERS: dict[str, type[Captioner[Any]]] = {
     "semantic-attention": SemanticAttention,
 }
 ENTRY_POINTS = "regionfeat.heads"
+_NO_FILE = "FILE.py"  # for a class that was made in a notebook
+
+_log = logging.getLogger(__name__)
 
 
 class ModelClass(NamedTuple):
@@ -47,7 +51,7 @@ def model_class(choice: HeadChoice) -> ModelClass:
     if inspect.isabstract(found):
         raise SettingError(f"{choice} must define {', '.join(sorted(found.__abstractmethods__))}")
     file = getattr(sys.modules.get(found.__module__), "__file__", None)
-    return ModelClass(found, found.__name__, Path(file).name if file else "FILE.py")
+    return ModelClass(found, found.__name__, Path(file).name if file else _NO_FILE)
 
 
 def model_class_of(run: Path, manifest: RunManifest, choices: HeadChoices) -> ModelClass:
@@ -57,9 +61,16 @@ def model_class_of(run: Path, manifest: RunManifest, choices: HeadChoices) -> Mo
             raise RegionfeatError(f"{run} is of the head {manifest.head!r}, which this version of regionfeat lacks")
         return model_class(manifest.head)
     given = [model_class(choice) for choice in (choices if isinstance(choices, list | tuple) else [choices]) if choice]
-    for found in given:
-        if found.name == manifest.head and found.file:
-            return found
+    namesakes = [found for found in given if found.name == manifest.head and found.file]
+    fitting = {found for found in namesakes if found.file == manifest.head_file} or set(namesakes)
+    if len(fitting) > 1:
+        raise SettingError(
+            f"several --head classes could be the {manifest.head} of {run}; rename one, or give one alone"
+        )
+    for found in fitting:
+        if manifest.head_file not in (found.file, _NO_FILE):
+            _log.warning("Warning: %s was trained with %s, and is run with %s", run, manifest.head_file, found.file)
+        return found
     installed = [point for point in entry_points(group=ENTRY_POINTS) if point.attr == manifest.head]
     if len(installed) == 1 and not given:
         return model_class(installed[0].load())
@@ -79,18 +90,18 @@ def _users_class(choice: str) -> object:
         return installed[choice].load()
     if not (file.endswith(".py") and Path(file).is_file()):
         raise SettingError(f"{file} is not a Python file; --head takes FILE.py:CLASS")
-    module = _module(Path(file).resolve())
+    module = _module(Path(file).resolve(), Path(file).read_bytes())
     if not hasattr(module, name):
         raise SettingError(f"{file} has no class {name}")
     return getattr(module, name)
 
 
 @cache
-def _module(path: Path) -> ModuleType:
-    """As for a script, the files beside it can be imported."""
+def _module(path: Path, source: bytes) -> ModuleType:
+    """Run again when it has changed. As for a script, the files beside it can be imported."""
     spec: Any = importlib.util.spec_from_file_location(f"regionfeat_head_{digest(str(path))}", path)
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
+        sys.path.insert(0, str(path.parent))
+    exec(spec.loader.source_to_code(source, path), vars(module))
     return module

@@ -49,7 +49,7 @@ def require_suitable(
     if settings.names_regions and not dataset.store.labels.objects:
         raise RegionfeatError(
             f"this head reads the regions' labels, and the store of {dataset.path} names none; "
-            "import it with its labels, or train with --set labels=false"
+            "import it with its labels, or train a new run with --set labels=false"
         )
     if settings.uses_labels and preparation.scene_graphs is None:
         raise RegionfeatError(f"the images of {dataset.path} have no labels; choose another --set attributes")

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import distributed
 
+from regionfeat.data.errors import SettingError
 from regionfeat.data.manifests.run_files import BEST, CURVES, best_epoch, score_in_words
 from regionfeat.data.manifests.schemas import Metrics, Sizes
 from regionfeat.train.batch import Batch
@@ -36,6 +37,7 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamax": torch.optim.Adamax,
     "rmsprop": torch.optim.RMSprop,
 }
+_NOT_IMPORTABLE = "workers cannot import this head; put its class in a file, and name it as FILE.py:CLASS"
 
 _log = logging.getLogger(__name__)
 
@@ -154,13 +156,20 @@ def fit_in_workers(task: HeadTask, resumes: bool, head: HeadChoice, sizes: Sizes
     """Each worker builds the model anew, since some cannot be pickled."""
     weights = {name: tensor.cpu() for name, tensor in task.model.state_dict().items()}
     task.model.cpu()
-    sent = pickle.dumps((dataclasses.replace(task, model=torch.nn.Module()), weights))
-    run_in_workers(partial(_fit_as_worker, head, sent, sizes, resumes), task.device.type, task.workers)
+    try:
+        sent = pickle.dumps(head), pickle.dumps((dataclasses.replace(task, model=torch.nn.Module()), weights))
+    except (AttributeError, pickle.PicklingError) as error:
+        raise SettingError(_NOT_IMPORTABLE) from error
+    run_in_workers(partial(_fit_as_worker, sent, sizes, resumes), task.device.type, task.workers)
 
 
-def _fit_as_worker(head: HeadChoice, sent: bytes, sizes: Sizes, resumes: bool, rank: int, _workers: int) -> None:
+def _fit_as_worker(sent: tuple[bytes, bytes], sizes: Sizes, resumes: bool, rank: int, _workers: int) -> None:
+    try:
+        head = pickle.loads(sent[0])
+    except (AttributeError, ImportError) as error:
+        raise SettingError(_NOT_IMPORTABLE) from error
     build = model_class(head).build  # first, since a user's file holds its settings' class too
-    task, weights = pickle.loads(sent)
+    task, weights = pickle.loads(sent[1])
     task.rank, task.device = rank, torch.device(task.device.type, rank) if task.device.type == "cuda" else task.device
     with repeatable(task.device):
         task.model = build(task.settings, sizes)

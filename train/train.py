@@ -246,7 +246,7 @@ def _seen_from(run: Path, datasets: Sequence[Dataset]) -> tuple[str, ...]:
 def _require_resumable(out: Path, existing: RunManifest, wanted: RunManifest) -> None:
     def identity(run: RunManifest) -> Facts:
         data = {"answers": run.answers, "training_data": run.training_data, "validation_data": run.validation_data}
-        return {**run.settings, "head": run.head, "init": run.init, **data}
+        return {**run.settings, "head": run.head, "head_file": run.head_file, "init": run.init, **data}
 
     if existing.complete and wanted.schedule.epochs > existing.schedule.epochs:
         raise RegionfeatError(

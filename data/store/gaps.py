@@ -1,7 +1,8 @@
 """What a store still lacks. A job that ends well closes only its own gaps, and never those of another job."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from regionfeat.data.io.locations import is_url
 from regionfeat.data.io.tables import among, read_table, write_table
 from regionfeat.data.manifests.folders import PENDING, STORE
 from regionfeat.data.manifests.schemas import StoreManifest
+from regionfeat.data.store.index import journal_files
 
 # Why a store is not whole, by cause: one of these two, a stopped pipeline, or the path of an unfinished input.
 Gaps = dict[str, str]
@@ -73,11 +75,16 @@ class StoreJob:
         STORE.write_manifest(self._store, with_gaps(manifest, {**store_gaps(manifest), JOB: STOPPED}))
         self._write(pa.concat_tables([self._others, pa.table([ids, sources], schema=_PENDING_SCHEMA)]))
 
-    def withdraw(self) -> None:
-        """Undo `begin`, for a job whose inputs were refused before it had stored any."""
-        if self._before:
-            self._write(self._pending_before)
-            STORE.write_manifest(self._store, self._before)
+    @contextmanager
+    def withdrawn_on(self, *refusals: type[Exception]) -> Iterator[None]:
+        """Undo `begin` if the job's inputs are refused before it has stored any."""
+        try:
+            yield
+        except refusals:
+            if self._before and not journal_files(self._store):
+                self._write(self._pending_before)
+                STORE.write_manifest(self._store, self._before)
+            raise
 
     def end(self, manifest: StoreManifest, inputs: Mapping[str, str | None] = {}) -> Gaps:
         """`inputs` holds, for each input that can lack something, what it lacks or None. Returns all that is left."""

@@ -1,5 +1,7 @@
 """One node for each thing. A detector gives several boxes for it, under one name or near synonyms."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from regionfeat.graphs.scene import region_scores
 
 _SAME_NAME_IOU, _ANY_NAME_IOU = 0.5, 0.8
 _NESTED_SHARE = 0.8
+_NESTED_IOU = 0.3  # A far smaller box is another thing, such as a person in the background.
 
 
 def merge_detections(regions: Regions, objects: tuple[SceneObject, ...]) -> tuple[SceneObject, ...]:
@@ -18,7 +21,7 @@ def merge_detections(regions: Regions, objects: tuple[SceneObject, ...]) -> tupl
         box_overlaps(regions.boxes[rows], regions.boxes[rows]),
         have_one_name(list(map(singular, names))),
     )
-    is_nested = are_nested(regions.boxes[rows], overlaps)
+    is_nested = are_nested(regions.boxes[rows], overlaps) & (overlaps > _NESTED_IOU)
     is_one_thing = (overlaps > _ANY_NAME_IOU) | (same_name & ((overlaps > _SAME_NAME_IOU) | is_nested))
     is_free, kept = np.ones(len(rows), bool), []
     for best in (order := np.argsort(-region_scores(regions)[rows], kind="stable")).tolist():
@@ -32,7 +35,7 @@ def merge_detections(regions: Regions, objects: tuple[SceneObject, ...]) -> tupl
 
 def singular(name: str) -> str:
     """Near enough for "tree" and "trees" to be one name."""
-    return name.removesuffix("s")
+    return re.sub(r"(?<=[cs]h)es$|s$", "", name)
 
 
 def have_one_name(names: list[str]) -> NDArray[np.bool_]:

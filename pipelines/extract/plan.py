@@ -5,7 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,7 +121,8 @@ def extract_images(
                 edges = edges_like_those_in(store)
             store_job = StoreJob(out, _settled(store, found), archives)
             del store
-        with folding(out), _withdrawn_if_refused(store_job, out):
+        # What is wrong with a streamed tar shows only once the job has begun.
+        with folding(out), store_job.withdrawn_on(SharedIdError, NoImagesError):
             work = _Work(pending, given, found.unlisted, share)
             if pending or found.unlisted or not manifest:
                 runner_options = _default_workers(runner_options, recipe, work.about_how_many())
@@ -164,17 +165,6 @@ class _Work(NamedTuple):
         """Their ids and their sources."""
         files = [*self.images, *(archive.file for archive in self.unlisted)]
         return [file.id for file in files], [printable(file.path) for file in files]
-
-
-@contextmanager
-def _withdrawn_if_refused(store_job: StoreJob, store: Path) -> Iterator[None]:
-    """What is wrong with a streamed tar shows only once the job has begun."""
-    try:
-        yield
-    except (SharedIdError, NoImagesError):
-        if not journaled(store):
-            store_job.withdraw()
-        raise
 
 
 def _is_stale(archives: set[str], failed: Entry) -> bool:

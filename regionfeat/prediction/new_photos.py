@@ -8,7 +8,7 @@ from regionfeat.data.manifests.fingerprint import GIVEN_BOXES, require_same
 from regionfeat.data.store.graph_origins import GraphOrigin
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
-from regionfeat.graphs.defaults import BUILTIN
+from regionfeat.graphs.defaults import GEOMETRIC
 from regionfeat.graphs.relations.source import RelationSource
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def extractor_of(
 def _edges_of(run: "Run", relations: str | os.PathLike[str] | None) -> RelationSource:
     preparation = run.manifest.preparation
     needed = GraphOrigin(str(preparation.scene_graphs), preparation.relation_run)
-    edges = RelationSource(relations) if relations else RelationSource.of(needed) or RelationSource(BUILTIN)
+    edges = RelationSource(relations) if relations else RelationSource.of(needed) or RelationSource(GEOMETRIC)
     given = edges.origin
     if given == needed or not run.settings.uses_graphs:
         return edges

@@ -81,3 +81,39 @@ def test_a_batch_has_each_images_boxes_and_size(colours, head, run):
 def test_it_trains_on_two_workers(colours, head, tmp_path):
     report = regionfeat.train_head(colours / "test", head, tmp_path / "run", settings={"epochs": 1}, workers=2)
     assert (report.epochs, regionfeat.describe(tmp_path / "run")["finished"]) == (1, True)
+
+
+TIED = """
+from dataclasses import dataclass
+from torch import nn
+from regionfeat.train.heads.base import Head, Output
+from regionfeat.train.settings import Settings
+
+@dataclass(frozen=True)
+class Widths(Settings):
+    widths: tuple[int, ...] = (2,)
+
+class Net(Head):
+    defaults = Widths()
+
+    def __init__(self, settings, sizes):
+        super().__init__(settings, sizes)
+        assert settings.widths == (3, 4)
+        self.first = self.second = nn.Linear(sizes.features, sizes.answers)
+
+    def forward(self, batch):
+        return Output(SIGN * self.second(batch.regions.mean(1))[batch.image_of])
+"""
+
+
+def test_namesakes_in_two_files_with_tuples_and_tied_layers(colours, tmp_path):
+    heads, runs, data = [], [tmp_path / "a", tmp_path / "b"], colours / "test"
+    for run, sign in zip(runs, (1, -1), strict=True):
+        run.with_suffix(".py").write_text(f"SIGN = {sign}{TIED}")
+        heads.append(f"{run}.py:Net")
+        regionfeat.train_head(data, heads[-1], run, settings={"widths": "3,4", "epochs": 1})
+    assert [Run(run, torch.device("cpu"), heads).head.file for run in runs] == ["a.py", "b.py"]
+    assert [row["runs"] for row in regionfeat.report_runs(runs, data, head=heads)["rows"]] == [1, 1]
+    (tmp_path / "b.py").write_text("")
+    with pytest.raises(RegionfeatError, match="has no class Net"):
+        models.model_class(heads[1])

@@ -28,8 +28,8 @@ class Position(msgspec.Struct):
 
 
 def save_weights(path: Path, weights: Mapping[str, Tensor], notes: object) -> None:
-    # Copies, because cuDNN keeps a recurrent layer's weights as views of one buffer, which safetensors refuses.
-    tensors = {name: tensor.to("cpu", copy=tensor.is_cuda).contiguous() for name, tensor in weights.items()}
+    # Copies, because safetensors refuses tensors that share memory, as tied layers and cuDNN's recurrent ones do.
+    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
     write_with_checksum(
         path, save(tensors, {"notes": json.dumps(msgspec.to_builtins(notes)), "checksum": BLANK_CHECKSUM})
     )

@@ -59,6 +59,7 @@ def _settings(run: Run) -> dict[str, Any]:
         "training_data": manifest.training_data,
         "validation_data": manifest.validation_data,
         "init": manifest.init,
+        "head_file": manifest.head_file,
         "answers": manifest.answers,
         "finished": is_finished(run.path, manifest) is not False,
     }

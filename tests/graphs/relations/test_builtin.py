@@ -104,3 +104,8 @@ def test_an_export_comes_back_with_its_kind_of_graph(seeded_weights, pictures, t
     regionfeat.import_features(tmp_path / "export", tmp_path / "back")
     before, after = (regionfeat.open_store(path).index for path in (out, tmp_path / "back"))
     assert after.select(["graph_source", "graph_run"]) == before.select(["graph_source", "graph_run"])
+
+
+def test_people_in_the_background_are_not_the_one_in_front(graph_of):
+    boxes = [[0, 0, 400, 480], [20, 20, 60, 120], [300, 20, 340, 120], [10, 200, 390, 470]]
+    assert [thing.row for thing in graph_of(regions_of([0] * 4, boxes, [0.9, 0.8, 0.7, 0.6])).objects] == [0, 1, 2]
