@@ -33,7 +33,7 @@ def topdown(head: Any, batch: Batch) -> Tensor:
     v, mask = batch.regions[batch.image_of], batch.region_mask[batch.image_of]
     v = unit(v)
     if batch.region_words is not None:
-        v = torch.cat([v, unit(head.embedding(batch.region_words[batch.image_of]).sum(2)).detach()], 2)
+        v = torch.cat([v, 0.5 * unit(head.embedding(batch.region_words[batch.image_of]).sum(2)).detach()], 2)
     q = state_at_last_word(head.gru, head.embedding(batch.words), batch)
     a = head.score(f(head.attend, torch.cat([v, q[:, None].expand(-1, v.shape[1], -1)], 2)))[..., 0]
     attended = (softmax_where(mask, a)[..., None] * v).sum(1)

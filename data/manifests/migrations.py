@@ -14,8 +14,8 @@ from regionfeat.data.manifests.schemas import RunManifest
 Json = dict[str, Any]
 Tensor = TypeVar("Tensor")
 
-# By head, the values of later settings that give the network of version 1.
-SETTINGS_OF_VERSION_1: dict[str, Json] = {"topdown": {"answer_vectors": False, "labels": False}}
+# By head, the settings of version 1 that have since been added, or given other defaults.
+SETTINGS_OF_VERSION_1: dict[str, Json] = {"topdown": {"answer_vectors": False, "labels": False, "dropout": 0.3}}
 
 
 def upgrade_manifest(kind: str, fields: Json, folder: Path) -> Json:

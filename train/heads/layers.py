@@ -8,6 +8,8 @@ from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch
 from regionfeat.train.settings import Settings
 
+_LABEL_SCALE = 0.5  # beside features of scale 1; chosen on held-out COCO-QA images
+
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     """A layer that keeps its signal's size through a ReLU. At torch's default scale it fades, and learning crawls."""
@@ -33,12 +35,12 @@ def gated_tanh(both: Tensor) -> Tensor:
 
 
 def region_vectors(batch: Batch, embedding: nn.Embedding) -> Tensor:
-    """Each region's features, and its label's word vector if the batch names it, both of unit scale."""
+    """Each region's features, and its label's word vector if the batch names it."""
     if batch.region_words is None:
         return unit_scale(batch.regions)
     # Detached, so that no gradient need flow back through every region.
     labels = functional.embedding(batch.region_words, embedding.weight.detach()).sum(dim=2)  # (I, K, E)
-    return torch.cat([unit_scale(batch.regions), unit_scale(labels)], dim=2)
+    return torch.cat([unit_scale(batch.regions), _LABEL_SCALE * unit_scale(labels)], dim=2)
 
 
 def region_width(settings: Settings, sizes: Sizes) -> int:

@@ -37,7 +37,7 @@ _ANSWER_SCALE = 0.3  # as the embeddings have
 @dataclass(frozen=True)
 class TopDownSettings(Settings):
     width: Width = 512
-    dropout: Share = 0.3
+    dropout: Share = 0.5
     answer_vectors: bool = True
     labels: bool | None = None  # by default, if the store has them
 
