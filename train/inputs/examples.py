@@ -22,7 +22,7 @@ from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.inputs.collate import pad
 from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.inputs.image_source import ImageSource
-from regionfeat.train.inputs.numbered_lists import Rows, dictionary_encoded
+from regionfeat.train.inputs.numbered_lists import Rows, dictionary_encoded, narrowed
 from regionfeat.train.inputs.targets import Targets
 from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
 from regionfeat.train.settings import Settings
@@ -57,6 +57,7 @@ def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: in
         offset += len(images)
     table = pa.concat_tables(blocks).combine_chunks()
     blocks.clear()
+    table = table.set_column(table.column_names.index("words"), "words", narrowed(table["words"].chunk(0)))
     pa.default_memory_pool().release_unused()
     return table
 

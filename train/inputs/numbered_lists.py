@@ -19,6 +19,14 @@ def dictionary_encoded(lists: pa.ChunkedArray | pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(lists.offsets, pc.dictionary_encode(lists.values))
 
 
+def narrowed(lists: pa.ListArray) -> pa.ListArray:
+    """Dictionary-encoded lists in two bytes for each item, if that is enough."""
+    if len(lists.values.dictionary) > np.iinfo(np.int16).max:
+        return lists
+    values = pa.DictionaryArray.from_arrays(lists.values.indices.cast(pa.int16()), lists.values.dictionary)
+    return pa.ListArray.from_arrays(lists.offsets, values)
+
+
 class NumberedLists:
     def __init__(self, lists: pa.ChunkedArray, number_of: Callable[[str], int]) -> None:
         encoded = dictionary_encoded(lists)
