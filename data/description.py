@@ -1,4 +1,4 @@
-"""`inspect`: what a store, dataset or run holds, from its manifest and index alone."""
+"""`inspect`: what a store, dataset or run holds, without reading all of it."""
 
 import json
 import os
@@ -21,10 +21,11 @@ from regionfeat.data.manifests.folders import (
     kind_name,
     require_no_lost_manifest,
 )
-from regionfeat.data.manifests.run_files import REPORT, best_epoch, read_metrics, run_gaps
+from regionfeat.data.manifests.run_files import REPORT, best_epoch, is_finished, read_metrics, run_gaps
 from regionfeat.data.manifests.schemas import Facts, partial_fact
 from regionfeat.data.store.graph_origins import graph_origins
 from regionfeat.data.store.index import SHARDS
+from regionfeat.data.store.label_counts import commonest_labels
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.shard_reading import shard_sizes
 
@@ -55,7 +56,7 @@ def _store(folder: Path) -> Facts:
         "images": len(store),
         "finished": manifest.complete,
         **partial_fact(store.gaps.values()),
-        **_those_set(parts=manifest.parts, numbers=manifest.numbers),
+        **_those_set(parts=manifest.parts, numbers=manifest.numbers, guessed_sizes=manifest.guessed_sizes),
         "regions_per_image": {**pc.min_max(counts).as_py(), "mean": pc.round(pc.mean(counts), 1).as_py()},
         "feature_width": manifest.feature_width,
         "dtype": manifest.dtype,
@@ -63,6 +64,7 @@ def _store(folder: Path) -> Facts:
         "weights": manifest.weights,
         "scene_graphs": sorted({origin.source for origin in origins}),
         **_those_set(relation_runs=[origin.run for origin in origins if origin.run]),
+        **commonest_labels(store),
         "shards": len(shards),
         "bytes": sum(shards.values()),
         "first_ids": store.index["id"][:3].to_pylist(),
@@ -96,7 +98,7 @@ def _run(folder: Path) -> Facts:
     return {
         "head": manifest.head,
         "epochs_done": len(epochs),
-        "finished": manifest.complete,
+        "finished": is_finished(folder, manifest),
         **partial_fact(run_gaps(folder, manifest)),
         **_those_set(validated_on_training_photos=manifest.validated_on_training_photos),
         "best": best_epoch(epochs) if epochs else None,

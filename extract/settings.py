@@ -1,12 +1,14 @@
 """The choices that decide what is extracted. Loads no torch, so a mistake is reported at once."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 from msgspec import Meta
 
 from regionfeat.data.errors import SettingError
+from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.setting_types import CheckedSettings, option
 
 VISUAL_GENOME_WEIGHTS = "unc-nlp/frcnn-vg-finetuned"
@@ -54,13 +56,28 @@ class ExtractionSettings(CheckedSettings):
         if [self.regions != DEFAULT_REGIONS, self.grid is not None, self.given_boxes].count(True) > 1:
             raise SettingError("give only one of --regions, --grid and --boxes")
 
+    @classmethod
+    def like(cls, fingerprint: Fingerprint, weights: str, dtype: str, given: Mapping[str, object]) -> Self:
+        """Those that extracted such regions, but for what is `given`."""
+        remembered = {"weights": weights, "size": fingerprint.size, "fast": fingerprint.fast, "dtype": dtype}
+        if not (given.get("regions") or given.get("grid") or given.get("given_boxes")):
+            if fingerprint.grid:
+                remembered["grid"] = fingerprint.grid
+            elif region_limits(fingerprint.regions or ""):
+                remembered["regions"] = fingerprint.regions
+        return cls().overridden(remembered | {name: value for name, value in given.items() if value is not None})
+
     def region_limits(self) -> tuple[int, int]:
         """The fewest and the most regions."""
-        if match := re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", self.regions.replace(" ", "")):
-            fewest, most = int(match[1]), int(match[2] or match[1])
-            if 1 <= fewest <= most:
-                return fewest, most
+        if (limits := region_limits(self.regions)) and 1 <= limits[0] <= limits[1]:
+            return limits
         raise SettingError(f"regions must be a count such as 36 or a range such as 10-100, not {self.regions!r}")
+
+
+def region_limits(regions: str) -> tuple[int, int] | None:
+    """The fewest and the most, from a count or a range."""
+    match = re.fullmatch(r"(\d{1,9})(?:[-\N{EN DASH}](\d{1,9}))?", regions.replace(" ", ""))
+    return (int(match[1]), int(match[2] or match[1])) if match else None
 
 
 def longest_side(size: int) -> int:

@@ -9,6 +9,8 @@ from .data.store.merge import merge_stores as merge_stores
 from .data.store.reader import Failure as Failure
 from .data.store.reader import Store as Store
 from .data.store.reader import open_store as open_store
+from .data.store.search import find_images as find_images
+from .data.store.search import find_matches as find_matches
 from .data.verification import verify as verify
 from .extract.weights.offline_copy import download_weights as download_weights
 from .pages.viewing import write_page as write_page
@@ -17,11 +19,18 @@ from .pipelines.extract.plan import extract_images as extract_images
 from .pipelines.importing import import_features as import_features
 from .pipelines.prepare.plan import prepare_dataset as prepare_dataset
 from .pipelines.relating import relate_store as relate_store
+from .pipelines.selecting import select_images as select_images
 from .prediction.ask import ask_question as ask_question
 from .prediction.caption import caption_images as caption_images
 from .prediction.extractor import Extractor as Extractor
+from .prediction.predictor import Predictor as Predictor
+from .prediction.predictor import load_run as load_run
+from .prediction.question_table import ask_table as ask_table
 from .train.detector.train import train_detector as train_detector
 from .train.inputs.collate import collate as collate
+from .train.inputs.torch_dataset import torch_dataset as torch_dataset
 from .train.relations.train import train_relations as train_relations
 from .train.scoring.evaluate import evaluate_run as evaluate_run
+from .train.scoring.report import report_runs as report_runs
+from .train.scoring.report_formats import format_report as format_report
 from .train.train import train_head as train_head

@@ -1,7 +1,8 @@
 """A prepared split: its tables, and reading them. It points at its store and holds no features."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from regionfeat.data.io.tables import read_table, write_table
 from regionfeat.data.manifests.fingerprint import require_same
 from regionfeat.data.manifests.folders import DATASET, STORE, kind_name, require_no_lost_manifest
 from regionfeat.data.manifests.schemas import DatasetManifest
+from regionfeat.data.regions import SceneGraph
 from regionfeat.data.store.reader import Store
 
 EXAMPLES = "examples"
@@ -38,6 +40,7 @@ EXAMPLE_SCHEMA = pa.schema(
         "answer_type": pa.string(),
         "question_type": pa.string(),
         "scored": pa.bool_(),
+        "credits": pa.list_(pa.float32()),  # what each answer earns; null where VQA's rule says
         "words": _WORDS,
         "heads": pa.list_(pa.int16()),  # a root is its own head; this and the next two are null with no parser
         "dependencies": _WORDS,
@@ -66,6 +69,13 @@ def part_path(dataset: Path, table: str, part: int) -> Path:
     return dataset / table / f"part-{part:05}.parquet"
 
 
+def _with_credits(part: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Version 1 has no such column."""
+    if "credits" in columns and "credits" not in part.column_names:
+        part = part.append_column("credits", pa.nulls(len(part), EXAMPLE_SCHEMA.field("credits").type))
+    return part
+
+
 def write_vectors(dataset: Path, vectors: WordVectors) -> None:
     rows = pa.FixedSizeListArray.from_arrays(vectors.vectors.reshape(-1), vectors.vectors.shape[1])
     write_table(dataset / _VECTORS, pa.table({"word": pa.array(vectors.words, pa.string()), "vector": rows}))
@@ -77,6 +87,8 @@ def dataset_gaps(manifest: DatasetManifest) -> list[str]:
     if left_out := manifest.annotations.without_image:
         counts = f"{left_out:,} of {left_out + manifest.rows.examples:,} {UNITS[manifest.task]}s"
         gaps.append(f"{counts} were left out, since their images are not in the store")
+    if flawed := manifest.annotations.flawed:
+        gaps.append(f"{flawed:,} of the annotations' records were left out, as broken or unanswered")
     return gaps
 
 
@@ -96,14 +108,67 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self):,} examples)"
 
-    def examples(self, columns: Sequence[str] = tuple(EXAMPLE_SCHEMA.names)) -> pa.Table:
-        """A row per question or caption, in the annotations' order."""
-        numbered = list(dict.fromkeys(["number", *columns]))
-        return self._read(EXAMPLES, self.manifest.parts.examples, len(self), numbered).sort_by("number").select(columns)
+    def examples(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """A row per question or caption, in the annotations' order. `credits` is left out unless it has some."""
+        return pa.concat_tables(self.example_blocks(columns))
+
+    def example_blocks(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The same, up to half a million rows at a time."""
+        if columns is None:
+            columns = [
+                name for name in EXAMPLE_SCHEMA.names if name != "credits" or self.manifest.annotations.soft_labels
+            ]
+        numbered, held, rows, highest = list(dict.fromkeys(["number", *columns])), list[pa.Table](), 0, -1
+        for path in self._parts(EXAMPLES, self.manifest.parts.examples):
+            held.append(part := _with_credits(read_table(path, numbered), numbered))
+            rows, highest = rows + len(part), max(highest, pc.max(part["number"]).as_py())
+            if highest + 1 == rows:  # Parts are in another order, but only within a block.
+                block, held = pa.concat_tables(held), []
+                yield block.select(columns).take(pc.sort_indices(block["number"]))
+        if held or rows != len(self):
+            raise DamagedError(
+                self.path / EXAMPLES, "has the wrong number of rows", "prepare it again with --overwrite"
+            )
+
+    def image_of_each_example(self) -> list[str]:
+        """With one string for all of an image's examples."""
+        return [sys.intern(image) for block in self.example_blocks(["image"]) for image in block["image"].to_pylist()]
 
     def images(self, columns: Sequence[str] = tuple(IMAGE_SCHEMA.names)) -> pa.Table:
-        """A row per image that has an example, with its flattened scene graph."""
-        return self._read(IMAGES, self.manifest.parts.images, self.manifest.rows.images, columns)
+        """A row per image that has an example, with its flattened scene graph.
+
+        A node's number is not its region's row. That is in `node_rows`, a column that comes only when it is named.
+        """
+        if "node_rows" in columns:
+            stored = self.images([name for name in dict.fromkeys(["nodes", *columns]) if name != "node_rows"])
+            return stored.append_column("node_rows", self._node_rows(stored["nodes"])).select(columns)
+        table = pa.concat_tables(read_table(path, columns) for path in self._parts(IMAGES, self.manifest.parts.images))
+        if len(table) != self.manifest.rows.images:
+            raise DamagedError(self.path / IMAGES, "has the wrong number of rows", "prepare it again with --overwrite")
+        return table
+
+    def _node_rows(self, nodes: pa.ChunkedArray) -> pa.Array:
+        """Objects come first. An attribute or a relation gets null, since -1 would index the last region."""
+        rows = ([thing.row for thing in graph.objects] if graph else [] for graph in self.region_graphs())
+        counts = pc.list_value_length(nodes).to_pylist()
+        padded = (some + [None] * (count - len(some)) for some, count in zip(rows, counts, strict=True))
+        return pa.array(padded, pa.list_(pa.int32()))
+
+    def has_annotated_graphs(self) -> bool:
+        """Whether its scene graphs are people's, whose objects are not the store's regions."""
+        return "annotated" in (self.manifest.preparation.scene_graphs or "")
+
+    def region_graphs(self) -> Iterator[SceneGraph | None]:
+        """For each row of `images`, the store's scene graph that it was flattened from."""
+        if self.has_annotated_graphs():
+            raise RegionfeatError(
+                f"the scene graphs of {self.path} are annotated, so their nodes are not regions and have no rows; "
+                "prepare it without --scene-graphs for those that do"
+            )
+        self.require_current(self.store, "graph_checksum")
+        image_ids = self.images(["image"])["image"].to_pylist()
+        self.store.fetch(image_ids, regions=False)
+        return map(self.store.scene_graph, image_ids)
 
     def has_answers(self) -> bool:
         """Whether there are answers, or captions, to learn from and score against. A test server's split has none."""
@@ -113,7 +178,9 @@ class Dataset:
         """Which questions count towards a score."""
         counted: NDArray[np.bool_] = self.examples(["scored"])["scored"].to_numpy()
         if not counted.any():
-            raise RegionfeatError(f"{self.path} has none of GQA's balanced questions, and only those are scored")
+            raise RegionfeatError(
+                f"{self.path} has none of the questions that its data set scores, such as GQA's balanced questions"
+            )
         return counted
 
     def digest(self) -> str:
@@ -148,7 +215,8 @@ class Dataset:
         """Refuse if the column named `checksum` has changed in the store for any of the dataset's images."""
         images = self.images(["image", checksum])
         stored = store.index[checksum].take(pc.index_in(images["image"], store.index["id"].combine_chunks()))
-        changed = images["image"].filter(pc.not_equal(stored, images[checksum]).fill_null(True))
+        # An image with no scene graph has null in the store's index, and 0 here.
+        changed = images["image"].filter(pc.not_equal(stored.fill_null(0), images[checksum]))
         if len(changed):
             raise RegionfeatError(
                 f"{self.path} is stale: {len(changed):,} of its images, such as {changed[0]}, "
@@ -162,12 +230,6 @@ class Dataset:
 
     def _parts(self, table: str, count: int) -> list[Path]:
         return [part_path(self.path, table, part) for part in range(count)]
-
-    def _read(self, table: str, parts: int, rows: int, columns: Sequence[str]) -> pa.Table:
-        joined = pa.concat_tables(read_table(path, columns) for path in self._parts(table, parts))
-        if len(joined) != rows:
-            raise DamagedError(self.path / table, "has the wrong number of rows", "prepare it again with --overwrite")
-        return joined
 
 
 _PREPARE_AGAIN = "Run `regionfeat prepare` again with --overwrite"

@@ -1,6 +1,7 @@
 """Reading and writing single files: whole or not at all, and with errors that name the file."""
 
 import hashlib
+import io
 import json
 import os
 import secrets
@@ -8,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from msgspec import to_builtins
 
@@ -37,6 +38,16 @@ def output_path(given: str | os.PathLike[str]) -> Path:
 def local_output_path(given: str | os.PathLike[str], what: str) -> Path:
     """For `what` cannot be written to a bucket."""
     return output_path(local_path(given, what))
+
+
+def new_file_path(given: str | os.PathLike[str], what: str, overwrite: bool) -> Path:
+    """For one local file, refused before the work that would fill it."""
+    path = local_output_path(given, what)
+    if path.is_dir():
+        raise RegionfeatError(f"{path} is a folder; name a file for {what}")
+    if os.path.lexists(path) and not overwrite:
+        raise RegionfeatError(f"{path} exists; choose another name, or pass --overwrite")
+    return path
 
 
 def temporary_name() -> str:
@@ -136,11 +147,32 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """UTF-8, or UTF-16 as Excel and PowerShell save it."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        try:
+            yield io.TextIOWrapper(file, encoding, errors)
+        except UnicodeDecodeError as error:
+            raise RegionfeatError(
+                f"{path} is not UTF-8 or UTF-16 text, and may be in Windows-1252 or Latin-1 "
+                f"(it has the byte {error.object[error.start]:#x}); save it as UTF-8"
+            ) from error
+
+
+def read_range(path: Path, start: int, end: int) -> bytes:
+    if is_remote(path):
+        return path.read_range(start, end)
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RegionfeatError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+    with open_text(path) as file:
+        return file.read()
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:

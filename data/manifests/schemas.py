@@ -43,6 +43,9 @@ class StoreManifest(Manifest, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()  # such as "3/8"
     numbers: Naming | None = None
     gaps: dict[str, str] = {}  # see `store/gaps.py`
+    guessed_sizes: bool = False  # whether any record's size is a guess
+    photos: str | None = None  # the folder in which `import` looks up sizes
+    selection: str | None = None  # a digest of what `select` was to copy, by which it resumes
 
 
 class AnnotationSummary(Fields, frozen=True):
@@ -52,6 +55,8 @@ class AnnotationSummary(Fields, frozen=True):
     without_image: int
     digest: str
     numbered_images: bool | None = None  # for captions
+    flawed: int = 0  # records that were left out, as broken or unanswered
+    soft_labels: bool = False  # whether any example has `credits`
 
 
 class Preparation(Fields, frozen=True):
@@ -129,6 +134,7 @@ class RunManifest(Manifest, frozen=True, kw_only=True):
     answers: str  # a digest of them
     vocabulary: str | None  # a digest of its file
     init: str | None  # a digest of the weights that it started from
+    head_file: str | None = None  # the name of the file that a user's own head was in, for messages alone
     validated_on_training_photos: bool = False
     begun_in_version_1: bool = False  # Then it has no checksums or list of photos, and validates on every photo.
 
@@ -204,6 +210,7 @@ class ExportSettings(Fields, frozen=True):
     features: bool
     records: str = field(name="the records' digest")
     questions: str | None = field(name="the questions' digest")
+    weights: str | None = field(default=None, name="the weights' digest")  # if they gave class probabilities
 
 
 class Origin(Fields, frozen=True):
@@ -214,6 +221,8 @@ class Origin(Fields, frozen=True):
     numbers: Naming | None = None  # the data set that numbers the images, if the ids are bare numbers
     partial: tuple[str, ...] = ()
     parts: int = 0
+    relation_run: str | None = None  # that gave the store's graphs their edges, if they were learned
+    guessed_sizes: bool = False
 
 
 class ExportManifest(Manifest, frozen=True, kw_only=True):

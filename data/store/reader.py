@@ -1,7 +1,7 @@
 """Reading a store."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -71,6 +71,15 @@ class Store(Mapping[str, Regions]):
         regions, graph = self.records(image_id)
         return decode_regions(regions, image_id, self.labels, partial(decode_scene_graph, graph) if graph else None)
 
+    def __getitems__(self, keys: Sequence[str | int]) -> list[Regions]:
+        """What a DataLoader calls for a batch: ids, or places in the store's order.
+
+        `store[42]` stays a KeyError, or it would silently be another image than `store["42"]`.
+        """
+        image_ids = [key if isinstance(key, str) else self.index["id"][int(key)].as_py() for key in keys]
+        self.fetch(image_ids)
+        return [self[image_id] for image_id in image_ids]
+
     def __contains__(self, image_id: object) -> bool:
         return image_id in self._rows
 
@@ -85,9 +94,12 @@ class Store(Mapping[str, Regions]):
 
     def features(self, image_id: str, most: int | None = None) -> NDArray[np.floating[Any]]:
         """An image's features alone, (N, D), which is quicker than its whole record. See `Regions.best_rows`."""
-        record = self._shards.read(*self._regions.at(self._rows[image_id]))
-        regions = decode_regions(record, image_id, self.labels, None)
+        regions = self.regions_alone(image_id)
         return regions.features[regions.best_rows(most)]
+
+    def regions_alone(self, image_id: str) -> Regions:
+        """An image's record without its scene graph, which is then not read."""
+        return decode_regions(self._shards.read(*self._regions.at(self._rows[image_id])), image_id, self.labels, None)
 
     def scene_graph(self, image_id: str) -> SceneGraph | None:
         """An image's scene graph, without reading its features."""

@@ -1,4 +1,4 @@
-"""Commands that lead from a store to a score."""
+"""Commands that lead from a store to a run."""
 
 from pathlib import Path
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import click
 
 import regionfeat
-from regionfeat.commands.console import PARTLY_DONE, show, show_partial
+from regionfeat.commands.console import PARTLY_DONE, show_partial
 from regionfeat.commands.options import (
     LOCAL_PATH,
     PATH,
     BeamCommand,
     device_option,
     given_settings,
-    json_option,
     options_of,
     overwrite_option,
 )
@@ -29,6 +28,13 @@ from regionfeat.train.settings import Settings
 @click.option("--out", required=True, type=PATH, metavar="DATASET", help="The dataset to make.")
 @click.option("--split", metavar="NAME", help="Which split to read, or a file of image names.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="[default: recognised from the files]")
+@click.option(
+    "--column",
+    multiple=True,
+    metavar="FIELD=NAME",
+    help="Which of a table's columns holds the image, question, answer, caption, id, type or split.",
+)
+@click.option("--shares", metavar="train=0.8,val=0.2", help="Divide the images by their ids; --split takes one part.")
 @options_of(PreparationSettings)
 @click.option("--vectors", type=LOCAL_PATH, metavar="FILE", help="A GloVe text file.  [default: the parser's vectors]")
 @click.option(
@@ -44,15 +50,17 @@ from regionfeat.train.settings import Settings
 def prepare(ctx: click.Context, /, store: Path, annotations: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Join questions or captions to a store, with trees and hyperedges.
 
-    ANNOTATIONS are a data set's own files or folder, as published.
+    ANNOTATIONS are a data set's own files or folder, as published; or a table in CSV, TSV, JSON, JSON Lines,
+    Parquet or .xlsx.
     """
     choices = given_settings(PreparationSettings, options)
     report = regionfeat.prepare_dataset(store, annotations, out, **options, **choices)
     show_partial(report.partial)
     lost = f"; {len(report.without_image):,} more have no image in the store" if report.without_image else ""
+    flawed = f"; {len(report.flawed):,} broken or unanswered left out" if report.flawed else ""
     excluded = f"; {report.excluded:,} more are excluded" if options["exclude"] else ""
-    click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}")
-    ctx.exit(PARTLY_DONE if lost else 0)
+    click.echo(f"{out}: {report.examples:,} {report.unit} on {report.images:,} images{excluded}{lost}{flawed}")
+    ctx.exit(PARTLY_DONE if lost or flawed else 0)
 
 
 def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -65,7 +73,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @click.argument("datasets", nargs=-1, required=True, type=PATH, metavar="DATASET...")
 @click.option(
     "--head",
-    metavar="NAME",
+    metavar="NAME|FILE.py:CLASS",
     help="For questions: topdown, topdown-relu, coattention, coattention-alternating or han. "
     "For captions: topdown-caption, show-attend-tell or semantic-attention.",
 )
@@ -79,10 +87,11 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
     metavar="FILE|RUN|DATASET",
     help="Fix the answers.  [default: the commonest]",
 )
-@click.option("--init", type=LOCAL_PATH, metavar="RUN", help="Continue this captioner, self-critically.")
+@click.option("--init", type=LOCAL_PATH, metavar="RUN", help="Fine-tune this run; a captioner, self-critically.")
 @click.option("--config", type=LOCAL_PATH, metavar="FILE", help="A TOML file of settings.")
 @click.option("--set", "overrides", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Any other setting.")
 @device_option
+@click.option("--workers", default=1, metavar="N", help="Processes that share each batch, each on its own GPU.")
 @overwrite_option
 def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
     """Train a head on one or more datasets."""
@@ -92,18 +101,3 @@ def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **op
     if report.validated_on_training_photos:
         score += ", on photos that it was trained on"
     click.echo(f"{out}: kept epoch {report.best_epoch} of {report.epochs}{score}")
-
-
-@click.command()
-@click.argument("runs", nargs=-1, required=True, type=LOCAL_PATH, metavar="RUN...")
-@click.argument("dataset", type=PATH)
-@click.option("--predictions", type=LOCAL_PATH, metavar="FILE", help="Write the results as the test server takes them.")
-@click.option("--wups", is_flag=True, help="Also give WUPS, which needs NLTK's WordNet.")
-@click.option("--beam", type=int, metavar="N", help="A captioner's beam width.  [default: the run's]")
-@click.option("--java/--no-java", default=True, help="METEOR and SPICE too, where pycocoevalcap can run them.")
-@json_option
-@device_option
-@click.option("--overwrite", is_flag=True, help="Replace the predictions file.")
-def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: Any) -> None:
-    """Score a run's best checkpoint. Several runs are an ensemble."""
-    show(regionfeat.evaluate_run(runs, dataset, **options), as_json)

@@ -10,18 +10,17 @@ from click.core import ParameterSource
 import regionfeat
 from regionfeat.commands.console import PARTLY_DONE, shortened, show_partial
 from regionfeat.commands.options import (
+    LOCAL_PATH,
     PATH,
     BeamCommand,
     given_settings,
     options_of,
     overwrite_option,
     partial_option,
+    shard_size_option,
 )
 from regionfeat.data.annotations.records import NUMBERINGS
-from regionfeat.data.store.defaults import SHARD_SIZE
 from regionfeat.extract.settings import DETR_WEIGHTS, VISUAL_GENOME_WEIGHTS, ExtractionSettings
-
-_shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most images in one shard.")
 
 
 @click.command(cls=BeamCommand)
@@ -33,14 +32,14 @@ _shard_size = click.option("--shard-size", default=SHARD_SIZE, help="The most im
     multiple=True,
     type=PATH,
     metavar="FILE",
-    help="Use these boxes as the regions: COCO, Visual Genome or GQA annotations, a store, or a table.",
+    help="Use these boxes as the regions: COCO, Visual Genome, GQA, YOLO, Pascal VOC, Open Images, a store or a table.",
 )
 @click.option(
     "--relations",
-    metavar="RUN|geometric",
-    help="Give all the store's scene graphs this relation run's edges. Stored features are left as they are.",
+    metavar="builtin|geometric|RUN",
+    help="What gives all the store's scene graphs their edges.  [default: the store's own, or builtin]",
 )
-@_shard_size
+@shard_size_option
 @click.option("--root", type=PATH, metavar="DIR", help="Name images by their paths below this folder.")
 @click.option("--part", metavar="I/N", help="Take only the Ith of N stable shares of the images; see `merge`.")
 @overwrite_option
@@ -82,14 +81,16 @@ def _relate(ctx: click.Context, out: Path, options: dict[str, Any]) -> None:
     help="What to call these features. Stores with one name are interchangeable.  [default: from the files]",
 )
 @click.option("--labels", type=PATH, metavar="DIR", help="A folder with objects_vocab.txt and attributes_vocab.txt.")
+@click.option("--relations", metavar="builtin|geometric|RUN", help="As for `extract`, where the files have no graphs.")
+@click.option("--photos", type=LOCAL_PATH, metavar="FOLDER", help="The photos, for image sizes that the files lack.")
 @click.option(
     "--numbers", type=click.Choice(NUMBERINGS), help="Whose numbers the ids are.  [default: as the files' names say]"
 )
-@_shard_size
+@shard_size_option
 @overwrite_option
 @click.pass_context
 def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Make a store from TSV, HDF5, npz, mmf LMDB or Parquet features."""
+    """Make a store from TSV, HDF5, npz, npy, LMDB or Parquet features."""
     report = regionfeat.import_features(files, out, **options)
     others = {"already stored": report.already_stored, "repeated": report.repeated, "failed": len(report.failed)}
     _account(
@@ -107,16 +108,21 @@ def import_(ctx: click.Context, /, files: tuple[Path, ...], out: Path, **options
     "--format",
     required=True,
     metavar="NAME",
-    help="parquet, webdataset, tsv, lxmert-tsv, hdf5, npz, mmf-lmdb or scene-graphs.",
+    help="parquet, webdataset, tsv, lxmert-tsv, oscar-tsv, hdf5, npz, mmf-lmdb or scene-graphs.",
 )
 @click.option("--out", required=True, type=PATH, metavar="FOLDER", help="The folder to write or finish.")
 @click.option(
-    "--layout", metavar="NAME", help="hdf5: fixed or adaptive. npz: plain, openvqa, openvqa-gqa or captioning."
+    "--layout",
+    metavar="NAME",
+    help="hdf5: fixed, adaptive or m2. npz: plain, openvqa, openvqa-gqa, captioning or uniter. mmf-lmdb: vilbert.",
+)
+@click.option(
+    "--weights", metavar="W", help="The detector whose classifier gives class probabilities.  [default: the store's]"
 )
 @click.option("--renumber", is_flag=True, help="Number the images from 0, where the format cannot hold their ids.")
 @click.option("--features/--no-features", default=True, help="parquet and webdataset can leave the features out.")
 @partial_option
-@_shard_size
+@shard_size_option
 @overwrite_option
 def export(source: Path, format: str, out: Path, **options: Any) -> None:
     """Write a store or a dataset in another tool's format."""
@@ -129,7 +135,7 @@ def export(source: Path, format: str, out: Path, **options: Any) -> None:
 @click.command()
 @click.argument("stores", nargs=-1, required=True, type=PATH, metavar="STORE...")
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="The store to make or add to.")
-@_shard_size
+@shard_size_option
 @overwrite_option
 @click.pass_context
 def merge(ctx: click.Context, /, stores: tuple[Path, ...], out: Path, **options: Any) -> None:

@@ -44,7 +44,8 @@ def train_detector(
 ) -> None:
     """Train the region detector on boxes, classes and attributes.
 
-    ANNOTATIONS are Visual Genome's files or folder, or COCO instances. WEIGHTS then goes to `extract --weights`.
+    ANNOTATIONS are Visual Genome's files or folder, COCO instances, a folder of YOLO or Pascal VOC labels, or a table
+    such as Open Images'. WEIGHTS then goes to `extract --weights`.
     """
     settings = given_settings(DetectorSettings, options)
     report = regionfeat.train_detector(images, annotations, out, settings=settings, **options)
@@ -61,6 +62,9 @@ def train_detector(
     "--val", multiple=True, type=LOCAL_PATH, metavar="ANNOTATIONS", help="Only scored on.  [default: held-out images]"
 )
 @click.option("--store", type=PATH, metavar="STORE", help="Use these images' region features too.")
+@click.option(
+    "--labels", multiple=True, metavar="W|FILE.txt", help="Keep word vectors for these labels and few others."
+)
 @options_of(RelationSettings)
 @json_option
 @overwrite_option

@@ -18,8 +18,9 @@ from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
-from regionfeat.train.inputs.examples import Examples, Rows
-from regionfeat.train.inputs.graphs import node_words
+from regionfeat.train.inputs.examples import Examples
+from regionfeat.train.inputs.graphs import label_words, node_words
+from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import Split
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.scoring.accuracy import answer_scores, percent
@@ -35,12 +36,15 @@ class AnsweringObjective:
     vocabulary: Vocabulary
     training: Examples
     validation: Examples | None
-    references: pa.ChunkedArray  # the validation questions' answers
+    references: pa.Table  # the validation questions
     validation_set: Dataset  # which they are of
     answers_saw_validation: bool
 
     @classmethod
-    def read(cls, split: Split, answers: Sequence[Path], settings: Settings) -> "AnsweringObjective":
+    def read(
+        cls, split: Split, answers: Sequence[Path], settings: Settings, known: Vocabulary | None = None
+    ) -> "AnsweringObjective":
+        """`known` is the vocabulary of a run that is fine-tuned, whose words are kept."""
         sources, validation_sets, table, held_out = (
             split.sources,
             split.validation_sets,
@@ -53,9 +57,14 @@ class AnsweringObjective:
         else:
             answer_list = commonest_answers(leading_datasets(sources), most, match)
         more_words = node_words(sources) if settings.uses_graphs else set()
-        vocabulary = Vocabulary.of(table, more_words, answer_list, match, sources[0].tokeniser)
+        tokeniser = known.tokeniser if known else sources[0].tokeniser
+        if settings.names_regions:
+            more_words |= label_words(sources, tokeniser)
+        vocabulary = Vocabulary.of(table, more_words, answer_list, match, tokeniser)
+        if known:
+            vocabulary = vocabulary._replace(words=known.with_words(vocabulary.words).words)
         training = Examples(sources, table, vocabulary, settings)
-        if not training.credits.best().any():
+        if not training.credits.means.best:
             raise RegionfeatError(f"none of the {len(answer_list):,} answers fits a training question; check --answers")
         report_cut(table, settings.most_words, "questions")
         validation = Examples(validation_sets or sources, held_out, vocabulary, settings) if len(held_out) else None
@@ -63,7 +72,7 @@ class AnsweringObjective:
             vocabulary,
             training,
             validation,
-            held_out["answers"],
+            held_out,
             (validation_sets or sources)[0],
             not (validation_sets or answers),
         )
@@ -77,9 +86,11 @@ class AnsweringObjective:
             return f"{text}, and {len(self.validation):,} more are held out"
         return f"{text} and {_coverage(self.validation)} validation questions"
 
-    def begin(self, model: Head, device: torch.device) -> None:
-        """Ready a new model."""
-        model.start_from_prior(self.training.credits.means().to(device))
+    def start_from_prior(self, model: Head, device: torch.device) -> None:
+        model.start_from_prior(self.training.credits.means.by_answer.to(device))
+
+    def fit_first(self, model: Head, device: torch.device) -> None:
+        """An answering head has no part that is trained before the rest."""
 
     def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:
         return model.loss(model(batch).logits.float(), self.training.targets(rows, batch.regions.device))
@@ -94,7 +105,7 @@ class AnsweringObjective:
 
 
 def _coverage(examples: Examples) -> str:
-    return f"{percent(examples.credits.best()):.1f}% of {len(examples):,}"
+    return f"{100 * examples.credits.means.best:.1f}% of {len(examples):,}"
 
 
 def report_cut(examples: pa.Table, most_words: int, unit: str) -> None:

@@ -4,6 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regionfeat.data.manifests.schemas import Sizes
+from regionfeat.train.batch import Batch
+from regionfeat.train.settings import Settings
+
+_LABEL_SCALE = 0.5  # beside features of scale 1; chosen on held-out COCO-QA images
+
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     """A layer that keeps its signal's size through a ReLU. At torch's default scale it fades, and learning crawls."""
@@ -26,3 +32,16 @@ def gated_tanh(both: Tensor) -> Tensor:
     """tanh(W x) * sigmoid(W' x), given the two products side by side."""
     value, gate = both.chunk(2, dim=-1)
     return value.tanh() * gate.sigmoid()
+
+
+def region_vectors(batch: Batch, embedding: nn.Embedding) -> Tensor:
+    """Each region's features, and its label's word vector if the batch names it."""
+    if batch.region_words is None:
+        return unit_scale(batch.regions)
+    # Detached, so that no gradient need flow back through every region.
+    labels = functional.embedding(batch.region_words, embedding.weight.detach()).sum(dim=2)  # (I, K, E)
+    return torch.cat([unit_scale(batch.regions), _LABEL_SCALE * unit_scale(labels)], dim=2)
+
+
+def region_width(settings: Settings, sizes: Sizes) -> int:
+    return sizes.features + sizes.word_width if settings.names_regions else sizes.features

@@ -14,25 +14,26 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from regionfeat.data.dataset.reader import Dataset
-from regionfeat.data.dataset.words import caption_tokens, tokenise
+from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.prefetch import look_ahead
+from regionfeat.data.regions import Regions
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.inputs.collate import pad
 from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
 from regionfeat.train.inputs.image_source import ImageSource
+from regionfeat.train.inputs.numbered_lists import Rows, dictionary_encoded, narrowed
 from regionfeat.train.inputs.targets import Targets
-from regionfeat.train.inputs.vocabulary import Vocabulary
+from regionfeat.train.inputs.vocabulary import Vocabulary, padded_words
 from regionfeat.train.settings import Settings
-
-Rows = NDArray[np.int64]
 
 BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
 
 _READING_THREADS = {"cpu": 1, "cuda": 4}
 # More of one image's questions in a batch would save little more time, and would make the gradient noisier.
 _MOST_TOGETHER = 8
-_BLANK = np.ones((1, BLIND_FEATURE_WIDTH), np.float32)
+_BLANK = Regions("", 1, 1, np.ones((1, BLIND_FEATURE_WIDTH), np.float32), np.array([[0, 0, 1, 1]], np.float32))
+_WORDS_PER_LABEL = 3
 
 
 def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: int | None = None) -> pa.Table:
@@ -40,23 +41,25 @@ def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: in
 
     Words are those of one version of the `tokeniser`, by default the first dataset's.
     """
-    columns = ["image", "words", "answers", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
-    tables, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
+    columns = ["image", "words", "answers", "credits", *(["heads", "hyperedges"] if settings.uses_graphs else [])]
+    blocks, offset, tokeniser = [], 0, tokeniser or datasets[0].tokeniser
     for dataset in datasets:
-        table, images = dataset.examples(columns), dataset.images(["image"])["image"].combine_chunks()
-        if dataset.tokeniser != tokeniser:
-            words = _tokenised_again(dataset, tokeniser)
-            if not settings.uses_graphs:
-                table = table.set_column(columns.index("words"), "words", words)
-            elif any(map(_has_other_letters, table["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
-                raise RegionfeatError(
-                    f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
-                    "Prepare every dataset again with --overwrite, and train on those"
-                )
-        rows = pc.index_in(table["image"], images).to_numpy().astype(np.int64) + offset
-        tables.append(table.drop_columns("image").append_column("image_row", pa.array(rows)))
+        images = dataset.images(["image"])["image"].combine_chunks()
+        for block in dataset.example_blocks(columns if dataset.tokeniser == tokeniser else [*columns, "text"]):
+            words = (
+                block["words"]
+                if dataset.tokeniser == tokeniser
+                else _tokenised_again(block, dataset, settings, tokeniser)
+            )
+            compact = {name: block[name] for name in columns[1:]}
+            compact |= {"words": dictionary_encoded(words), "answers": dictionary_encoded(block["answers"])}
+            blocks.append(pa.table({**compact, "image_row": pc.index_in(block["image"], images).to_numpy() + offset}))
         offset += len(images)
-    return pa.concat_tables(tables)
+    table = pa.concat_tables(blocks).combine_chunks()
+    blocks.clear()
+    table = table.set_column(table.column_names.index("words"), "words", narrowed(table["words"].chunk(0)))
+    pa.default_memory_pool().release_unused()
+    return table
 
 
 def _has_other_letters(first: list[str], second: list[str]) -> bool:
@@ -64,11 +67,16 @@ def _has_other_letters(first: list[str], second: list[str]) -> bool:
     return any(character.isalpha() for word in set(first) ^ set(second) for character in word)
 
 
-def _tokenised_again(dataset: Dataset, tokeniser: int) -> pa.ChunkedArray:
-    words_of = caption_tokens if dataset.task == "captioning" else tokenise
-    texts = dataset.examples(["text"])["text"].combine_chunks().dictionary_encode()
-    distinct = [words_of(text, tokeniser) for text in texts.dictionary.to_pylist()]
-    return pa.chunked_array([distinct], pa.list_(pa.string())).take(texts.indices)
+def _tokenised_again(block: pa.Table, dataset: Dataset, settings: Settings, tokeniser: int) -> pa.ChunkedArray:
+    words = pa.chunked_array([words_of_texts(block["text"], dataset.task, tokeniser)])
+    if not settings.uses_graphs:
+        return words
+    if any(map(_has_other_letters, block["words"].to_pylist(), words.to_pylist())):  # Trees need their words.
+        raise RegionfeatError(
+            f"the dependency trees of {dataset.path} are of another version's words than this run reads. "
+            "Prepare every dataset again with --overwrite, and train on those"
+        )
+    return block["words"]
 
 
 class Examples:
@@ -79,8 +87,9 @@ class Examples:
     ) -> None:
         self._settings = settings
         self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
-        self._words = vocabulary.encode_words(table["words"], settings.most_words)
-        self._references, self._vocabulary = table["answers"], vocabulary
+        self._words = vocabulary.number_words(table["words"])
+        self._table, self._vocabulary = table, vocabulary
+        self._words_of_labels: dict[int, tuple[object, NDArray[np.int64]]] = {}
         self._image_of = table["image_row"].to_numpy()
         self._images = [
             (dataset.store, image_id)
@@ -117,17 +126,31 @@ class Examples:
 
     @cached_property
     def credits(self) -> Targets:
-        return Targets(self._references, self._vocabulary)
+        return Targets(self._table, self._vocabulary)
 
     def _batch(self, rows: Rows) -> Batch:
-        images, image_of = np.unique(self._image_of[rows], return_inverse=True)
+        images, image_of = np.unique(self._image_of[rows].astype(np.int64), return_inverse=True)
         if self._settings.uses_regions:
             self._fetch(images.tolist())
-        regions, region_mask = pad([self._features(image) for image in images.tolist()])
-        words = torch.from_numpy(self._words[rows]).long()
+        records = list(map(self._regions, images.tolist()))
+        kept = [record.best_rows(self._settings.regions) for record in records]
+        regions, region_mask = pad([record.features[some] for record, some in zip(records, kept, strict=True)])
+        words = torch.from_numpy(padded_words(self._words, rows, self._settings.most_words))
         lengths = (words != PADDING).sum(dim=1)
         words = words[:, : int(lengths.max())]
-        batch = Batch(regions, region_mask, words, words != PADDING, lengths, torch.from_numpy(image_of))
+        batch = Batch(
+            regions,
+            region_mask,
+            words,
+            words != PADDING,
+            lengths,
+            torch.from_numpy(image_of),
+            boxes=pad([record.boxes[some] for record, some in zip(records, kept, strict=True)])[0],
+            sizes=torch.tensor([(record.width, record.height) for record in records], dtype=torch.float32),
+        )
+        if self._settings.names_regions:
+            names = [self._region_words(record)[some] for record, some in zip(records, kept, strict=True)]
+            batch = dataclasses.replace(batch, region_words=pad(names)[0])
         if self._settings.uses_labels:
             labels = [torch.tensor(self._label_words(image)) for image in images.tolist()]
             return dataclasses.replace(batch, label_words=pad_sequence(labels, batch_first=True))
@@ -152,11 +175,20 @@ class Examples:
         words = (word for thing in things for name in (thing.name, *thing.attributes) for word in name.lower().split())
         return [self._word_numbers[word] for word in dict.fromkeys(words) if word in self._word_numbers] or [UNKNOWN]
 
-    def _features(self, image: int) -> NDArray[np.floating]:
+    def _regions(self, image: int) -> Regions:
         if not self._settings.uses_regions:
             return _BLANK
         store, image_id = self._images[image]
-        return store.features(image_id, self._settings.regions)
+        return store.regions_alone(image_id)
+
+    def _region_words(self, regions: Regions) -> NDArray[np.int64]:
+        """(N, W). They are padding in an imported record that has no labels."""
+        names = regions.labels.objects
+        if regions.object_ids is None:
+            return np.full((len(regions), _WORDS_PER_LABEL), PADDING)
+        if id(names) not in self._words_of_labels:  # by identity, since a store's records share one tuple
+            self._words_of_labels[id(names)] = names, self._vocabulary.number_names(names, _WORDS_PER_LABEL)
+        return self._words_of_labels[id(names)][1][regions.object_ids]
 
 
 def _ranks_within_image(images: Rows) -> Rows:
