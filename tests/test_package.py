@@ -41,6 +41,7 @@ def test_the_wheel_holds_every_module_under_one_name(tmp_path):
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"regionfeat/{path.relative_to(ROOT)}" for name in FOLDERS for path in (ROOT / name).rglob("*.py")}
     expected |= set(map(str, own_files()))
+    expected |= {f"regionfeat/{path.relative_to(ROOT)}" for path in ROOT.glob("graphs/relations/builtin/[!.]*")}
     assert {name for name in names if name.startswith("regionfeat/")} == expected
 
 

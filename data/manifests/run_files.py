@@ -57,9 +57,9 @@ def is_finished(run: Path, manifest: RunManifest) -> bool | None:
 
 def early_stop(run: Path, manifest: RunManifest) -> str | None:
     """In words, if the run is known to be unfinished."""
+    epochs = len(read_metrics(run))  # which refuses a damaged file
     if is_finished(run, manifest) is not False:
         return None
-    epochs = len(read_metrics(run))
     return f"stopped after epoch {epochs}" if epochs or not (run / BEST).exists() else "stopped before its end"
 
 

@@ -111,4 +111,4 @@ def test_an_overwrite_that_is_stopped_half_way_is_finished_by_the_next_job(store
     assert regionfeat.merge_stores(new, store).already_stored == 1
     assert list(regionfeat.open_store(store)) == ["new"]
     names = sorted(name.partition("/")[0] for name in store.sizes())
-    assert names == ["index.parquet", "manifest.json", "notes.json", "shards"]
+    assert names == ["index.parquet", "labels", "manifest.json", "notes.json", "shards"]

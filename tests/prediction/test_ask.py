@@ -113,7 +113,7 @@ def test_moved_weights_can_be_named(dataset, photo, tmp_path, cli, detr_weights)
     ("section", "changes", "words"),
     [
         ("extraction", {"weights": None}, "imported features"),
-        ("preparation", {"scene_graphs": "annotated"}, "annotated scene graphs"),
+        ("preparation", {"scene_graphs": "annotated", "relation_run": None}, "annotated scene graphs"),
         ("preparation", {"parser": "en_core_web_lg-0.1"}, "needs the spaCy model en_core_web_lg-0.1"),
         ("fingerprint", {"weights_sha256": "0"}, "weights_sha256"),
     ],
@@ -230,7 +230,7 @@ def test_ones_own_head_needs_naming_and_no_attention(dataset, photo, tmp_path, c
     assert (json.loads(asked.stdout)["looked_at"], viewed.exit_code, "Plain" in reported.stdout) == ([], 0, True)
     for page in ("answer.html", "run.html"):
         text = (tmp_path / page).read_text()
-        assert ("Likeliest answers" in text, "Attention on" in text, "head looked" in text) == (True, False, False)
+        assert ("Probability of answers" in text, "Attention on" in text, "head looked" in text) == (True, False, False)
 
 
 def test_the_documented_files_alone_serve_a_colleague(han, dataset, photo, tmp_path, cli):

@@ -17,6 +17,7 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.extract.images.sources import find_images
 from regionfeat.extract.recipe import Recipe
 from regionfeat.extract.settings import ExtractionSettings
+from regionfeat.graphs.relations.source import RelationSource
 from regionfeat.pipelines.extract.job import ExtractJob
 from regionfeat.pipelines.extract.supervisor import Supervisor
 from regionfeat.pipelines.extract.units import Unit
@@ -122,7 +123,10 @@ def test_workers_on_one_machine_take_different_gpus(tmp_path, monkeypatch):
     weights = trivial.write_weights(tmp_path / "weights")
     with ExitStack() as stack:
         first, second, third = (stack.enter_context(closing(WorkerProcess())) for _ in range(3))
-        job, pinned = (OnThreeGpus(None, ExtractionSettings(weights, device=device)) for device in (None, "cuda:2"))
+        job, pinned = (
+            OnThreeGpus(None, ExtractionSettings(weights, device=device), RelationSource("geometric"))
+            for device in (None, "cuda:2")
+        )
         assert [process.call(job.placement) for process in (first, second)] == ["cuda:0", "cuda:1"]
         first.close()
         assert third.call(job.placement) == "cuda:0"
@@ -140,7 +144,7 @@ def test_a_worker_that_always_dies_ends_the_job():
 
 def test_a_unit_may_be_repeated_or_run_twice_at_once(unbroken, images, out, tmp_path):
     expected = unbroken()
-    job = jobs.ScriptedJob(out, ExtractionSettings(tmp_path / "weights"), isolated=False)
+    job = jobs.ScriptedJob(out, ExtractionSettings(tmp_path / "weights"), RelationSource("geometric"), isolated=False)
     do = partial(job.do, Unit(find_images([images]).images))
     with closing(WorkerProcess()) as one, closing(WorkerProcess()) as other, ThreadPoolExecutor(2) as pool:
         outcomes = list(pool.map(WorkerProcess.call, (one, other), (do, do)))
