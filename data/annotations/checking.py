@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -39,7 +40,7 @@ def read_checked(split: Split) -> tuple[AnnotationTable, list[str]]:
         table, broken = table.where(is_answered), broken + unanswered
     for piece in table.pieces(["id", "image", "text", "answers"]):
         _require_within_limits(piece, path, unit)
-    _require_distinct_ids(table.column("id"), path, unit)
+    _require_distinct_ids(table, path, unit)
     for flaw in broken[:_MOST_NAMED]:
         _log.warning("Leaving out %s, %s", path, flaw)
     if len(broken) > _MOST_NAMED:
@@ -61,8 +62,11 @@ def _require_within_limits(piece: pa.Table, path: Path, unit: str) -> None:
             raise RegionfeatError(f"{path}: {unit} {owner[:40]} is over the limit of {LONGEST_TEXT:,} characters")
 
 
-def _require_distinct_ids(ids: pa.ChunkedArray, path: Path, unit: str) -> None:
-    if pc.count_distinct(ids).as_py() < len(ids):
+def _require_distinct_ids(table: AnnotationTable, path: Path, unit: str) -> None:
+    """Their hashes are looked at first, which take an eighth of the memory."""
+    hashed = (hash(one) for piece in table.pieces(["id"]) for one in piece["id"].to_pylist())
+    (hashes := np.fromiter(hashed, np.int64, len(table))).sort()
+    if (hashes[1:] == hashes[:-1]).any() and pc.count_distinct(ids := table.column("id")).as_py() < len(ids):
         counts = ids.value_counts()
         commonest = counts[counts.field("counts").to_numpy().argmax()].as_py()
         raise RegionfeatError(

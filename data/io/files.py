@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -207,7 +207,14 @@ def file_digest(path: Path) -> str:
 
 def digest(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=to_builtins).encode()).hexdigest()[:16]
+    return digest_of_text([json.dumps(value, sort_keys=True, default=to_builtins)])
+
+
+def digest_of_text(pieces: Iterable[str]) -> str:
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece.encode())
+    return hasher.hexdigest()[:16]
 
 
 def _sync(path: Path) -> None:

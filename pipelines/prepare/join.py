@@ -28,7 +28,7 @@ from regionfeat.data.store.numbering import store_numbering
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.records import encode_scene_graph
 
-_PIECES_AT_ONCE = 10  # Each look-up hashes every image's reference anew.
+_PIECES_AT_ONCE = 2  # Each look-up hashes every image's reference anew.
 
 _log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """Dividing joined annotations into the parts of a dataset, a block at a time."""
 
+import json
 import math
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from regionfeat.data.dataset.reader import EXAMPLES, IMAGES
 from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.dataset.words import tokenise
-from regionfeat.data.io.files import digest
+from regionfeat.data.io.files import digest, digest_of_text
 from regionfeat.data.manifests.schemas import TableCounts
 from regionfeat.data.store.records import decode_scene_graph
 from regionfeat.data.store.shards import checksum_of
@@ -18,15 +19,17 @@ from regionfeat.pipelines.prepare.job import DatasetPart
 from regionfeat.pipelines.prepare.join import Joined
 
 _PART_ROWS = 10_000
-_BLOCK_ROWS = 50 * _PART_ROWS  # are in memory together
-_MOST_GRAPHS_DIGESTED = 20_000
+_BLOCK_ROWS = 5 * _PART_ROWS  # are in memory together
+_PARSED_BLOCK_ROWS = 50 * _PART_ROWS  # More repeats of a question then meet.
 
 
 class Parts:
     """`graphs` are the annotated scene graphs' records, by image id, if there are any."""
 
-    def __init__(self, joined: Joined, graphs: dict[str, bytes], tokeniser: int) -> None:
+    def __init__(self, joined: Joined, graphs: dict[str, bytes], tokeniser: int, parses: bool) -> None:
         self._joined, self._graphs, self._tokeniser = joined, graphs, tokeniser
+        # A dataset of version 1, which alone has that tokeniser, is one block. Any part written again must match.
+        self._block_rows = _PARSED_BLOCK_ROWS if parses or tokeniser == 1 else _BLOCK_ROWS
         self.rows = TableCounts(joined.examples, len(joined.known_as))
         self.counts = TableCounts(math.ceil(self.rows.examples / _PART_ROWS), math.ceil(self.rows.images / _PART_ROWS))
 
@@ -35,7 +38,7 @@ class Parts:
         for number, block in enumerate(self._example_blocks()):
             words, first = (
                 words_of_texts(block["text"], self._joined.source.task, self._tokeniser),
-                number * _BLOCK_ROWS,
+                number * self._block_rows,
             )
             block = block.drop_columns("naming").add_column(0, "number", [np.arange(first, first + len(block))])
             order = pc.sort_indices(pc.binary_join(words, " "))
@@ -58,23 +61,30 @@ class Parts:
     def digest(self) -> str:
         """Of the rows themselves, by which runs and earlier releases know a dataset. Millions go by their checksum."""
         joined, graphs = self._joined, self._graphs
-        if joined.examples > _BLOCK_ROWS or len(graphs) > _MOST_GRAPHS_DIGESTED:
+        if joined.examples > _PARSED_BLOCK_ROWS:
             checksums = list(map(checksum_of, graphs.values()))
             return digest([joined.source.questions.checksum, joined.image_ids, joined.known_as, checksums])
-        rows = [
-            row if row[-1] is not None else row[:-1]  # without `credits`
-            for piece in joined.pieces()
-            for row in zip(*piece.to_pydict().values(), strict=True)
-        ]
-        return digest([rows, joined.known_as, {image: decode_scene_graph(record) for image, record in graphs.items()}])
+        return digest_of_text(self._as_json())
+
+    def _as_json(self) -> Iterator[str]:
+        """The list of the rows, the images' names and their graphs, a piece at a time."""
+        opening = "[["
+        for piece in filter(len, self._joined.pieces()):
+            rows = zip(*piece.to_pydict().values(), strict=True)
+            yield opening + json.dumps([row if row[-1] is not None else row[:-1] for row in rows])[1:-1]  # no `credits`
+            opening = ", "
+        yield f"], {json.dumps(self._joined.known_as, sort_keys=True)}, {{"
+        for number, (image_id, record) in enumerate(sorted(self._graphs.items())):
+            yield f"{', ' if number else ''}{json.dumps(image_id)}: {json.dumps(decode_scene_graph(record))}"
+        yield "}]"
 
     def _example_blocks(self) -> Iterator[pa.Table]:
         held = None
         for piece in self._joined.pieces():
             held = piece if held is None else pa.concat_tables([held, piece])
-            while len(held) >= _BLOCK_ROWS:
-                yield held[:_BLOCK_ROWS]
-                held = held[_BLOCK_ROWS:]
+            while len(held) >= self._block_rows:
+                yield held[: self._block_rows]
+                held = held[self._block_rows :]
         if held:
             yield held
 

@@ -122,13 +122,13 @@ def prepare_dataset(
     finder = finder_in(opened, settings.images, settings.numbers)
     joined = join(source, opened, finder, [Dataset(path) for path in as_paths(exclude)], share)
     graphs = annotated_graphs(paths, finder, joined) if (paths := local_paths(scene_graphs, "scene graphs")) else {}
-    image_ids, parts = list(joined.known_as), Parts(joined, graphs, tokeniser)
+    model = None if settings.parser.lower() == NO_PARSER else settings.parser
+    image_ids, parts = list(joined.known_as), Parts(joined, graphs, tokeniser, parses=model is not None)
     origin = ("annotated", None) if graphs else _graph_origin(opened, image_ids)
     answered = is_answered_throughout(joined)
     if source.format == "table" and rule == "vqa":
         report_merged_answers(joined)
 
-    model = None if settings.parser.lower() == NO_PARSER else settings.parser
     job = PrepareJob(out.resolve(), opened.path, model, settings.walks, settings.walk_length)
     with job.loaded() as tools:
         parser = tools.parser

@@ -16,6 +16,7 @@ from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.dataset.words import tokenise
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io import json_stream
+from regionfeat.data.io.files import digest
 from regionfeat.pipelines.prepare import parts
 from tests.builders import make_regions, make_store
 
@@ -353,3 +354,19 @@ def test_hugging_faces_folders_and_parts(tmp_path):
             with pytest.raises(RegionfeatError, match="lacks 1 of its 2 parts"):
                 read_annotations([folder], "train")
     assert [question[:2] for question in read_annotations([folder], "train").questions] == [("0", "0"), ("1", "1")]
+
+
+def test_a_datasets_digest_is_that_of_its_rows_and_graphs_as_json(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr("regionfeat.data.annotations.annotation_table._ROWS_AT_ONCE", 7)
+    graphs = {f"{n}.jpg": {"objects": {"1": {"name": f"thing{n}"}}} for n in range(60)}
+    (tmp_path / "graphs.json").write_text(json.dumps(graphs))
+    dataset = prepare("whole", scene_graphs=tmp_path / "graphs.json")
+    rows = [[*list(row.values())[1:3], "any", *list(row.values())[3:9]] for row in dataset.examples().to_pylist()]
+    names = dict(zip(*dataset.images(["image", "known_as"]).to_pydict().values(), strict=True))
+    scenes = {f"{n}.jpg": ["annotated", [[0, f"thing{n}", []]], []] for n in range(60)}
+    assert dataset.manifest.annotations.digest == digest([rows, names, scenes])
+
+
+def test_a_repeated_id_is_refused(read):
+    with pytest.raises(RegionfeatError, match="2 questions have the id 7"):
+        read("id,image,question\n7,a,Why?\n8,a,How?\n7,b,Who?")
