@@ -35,7 +35,7 @@ class WorkerDiedError(Exception):
 
 
 class WorkerProcess:
-    """Starts at once, and again at the first call after a death."""
+    """Starts at once, and again at a `call` after a death. `stream` reports one, as it needs what was loaded."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -54,15 +54,15 @@ class WorkerProcess:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def call(self, function: Callable[[], Result]) -> Result:
+        with self._lock:
+            if self._process.poll() is not None and not self._closed:
+                self._connection.close()
+                self._start()
         [result] = self.stream(partial(_once, function), [])
         return result
 
     def stream(self, function: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]) -> Iterator[Result]:
         """`function` gives a result for each item, and may take up to `MOST_AHEAD` items before the first."""
-        with self._lock:
-            if self._process.poll() is not None and not self._closed:
-                self._connection.close()
-                self._start()
         ahead, is_idle = 0, False
         try:
             self._send(function)

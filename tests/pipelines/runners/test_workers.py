@@ -3,11 +3,13 @@
 import os
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from unittest import mock
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
@@ -177,3 +179,14 @@ def test_after_verify_only_the_damaged_images_are_redone(cli, scripted, unbroken
     assert cli("verify", out).exit_code == 1
     assert "1 extracted, 39 already stored" in cli(*scripted, "--out", out, "--workers", 0).stdout
     assert (cli("verify", out).exit_code, jobs.contents(out)) == (0, unbroken())
+
+
+def test_a_detector_that_was_killed_while_idle_is_loaded_again():
+    others = set(psutil.Process().children())
+    with closing(Supervisor(partial(trivial.TrivialExtractor, 2), isolated=True)) as supervisor:
+        [first] = supervisor.outcomes([b"a photo"])
+        [child] = set(psutil.Process().children()) - others
+        child.kill()
+        while child.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+        assert list(supervisor.outcomes([b"a photo"])) == [first]
