@@ -62,7 +62,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         out, images = Path(name), options.questions // _QUESTIONS_PER_IMAGE
-        store, full, few = ((options.keep or out) / folder for folder in ("store", "full", "few"))
+        store, full, few = ((options.keep or out) / folder for folder in ("store", "all-questions", "few-questions"))
         if not store.exists():
             synthetic.write_store(store, images, width=2)
             write_questions(full, options.questions, images)
