@@ -130,8 +130,9 @@ class _AddingJob(ExtractJob):
 def _edges_for(store: Path, relations: str | os.PathLike[str] | None) -> RelationSource:
     if kind_name(store) != STORE.name:
         return RelationSource(relations or BUILTIN)
-    edges = RelationSource(relations) if relations else edges_like_those_in(Store(store))
-    require_unmixed([*{edges.origin, *graph_origins(Store(store).index)}], f"{store} and of the new images")
+    opened = Store(store)
+    edges = RelationSource(relations) if relations else edges_like_those_in(opened)
+    require_unmixed([*{edges.origin, *graph_origins(opened.index)}], f"{store} and of the new images")
     return edges
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -175,8 +175,8 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
-def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    return parse_json(read_text(path), path, object_hook)
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
 
 
 def read_json_lines(path: Path) -> list[Any]:
@@ -184,9 +184,9 @@ def read_json_lines(path: Path) -> list[Any]:
     return [parse_json(line, f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
-def parse_json(text: str, where: object, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+def parse_json(text: str, where: object) -> Any:
     try:
-        return json.loads(text, object_hook=object_hook)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise RegionfeatError(f"{where} is not valid JSON: {error}") from error
     except RecursionError:

@@ -36,10 +36,8 @@ class Parts:
     def __iter__(self) -> Iterator[DatasetPart]:
         """Examples are sorted by their words, so that repeats of a question share a part and are parsed once."""
         for number, block in enumerate(self._example_blocks()):
-            words, first = (
-                words_of_texts(block["text"], self._joined.source.task, self._tokeniser),
-                number * self._block_rows,
-            )
+            first = number * self._block_rows
+            words = words_of_texts(block["text"], self._joined.source.task, self._tokeniser)
             block = block.drop_columns("naming").add_column(0, "number", [np.arange(first, first + len(block))])
             order = pc.sort_indices(pc.binary_join(words, " "))
             yield from _parts(
