@@ -156,9 +156,15 @@ class ExtractJob(Job[WorkerModel, Unit]):
         where, recipe = self._found or (None, None)
         if recipe is None or where != _this_process():
             recipe = Recipe.from_settings(self.settings)
-        return WorkerModel(
+        model = WorkerModel(
             recipe, Supervisor(partial(self.load_extractor, recipe, precision), self.isolated), precision
         )
+        try:  # A user's own pipeline has no driver to have checked this.
+            self.edges.require_suitable(model.fingerprint, recipe.weights.labels)
+        except RegionfeatError:
+            model.close()
+            raise
+        return model
 
     def _join_store(self, store: Path, model: WorkerModel) -> StoreManifest:
         """The first worker to come makes the store, and so settles its one precision for the others."""

@@ -1,15 +1,20 @@
 """The public transforms, between a user's own steps."""
 
 import pickle
+import shutil
 import uuid
 from pathlib import Path
 
 import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from msgspec.structs import replace
 
 import regionfeat
 from regionfeat.data.errors import RegionfeatError
+from regionfeat.data.manifests.fingerprint import Fingerprint
+from regionfeat.data.manifests.folders import RELATION_RUN
+from regionfeat.graphs.relations import source
 from regionfeat.pipelines.extract.job import ExtractJob
 from regionfeat.pipelines.runners.job import release_model
 from regionfeat.pipelines.transforms import ExtractRegions, ExtractToStore
@@ -113,3 +118,12 @@ def test_two_transforms_load_one_model_each(seeded_weights, pictures, monkeypatc
             _ = paths | f"Grid of {grid}" >> ExtractRegions(weights=seeded_weights, grid=grid, size=64)
     release_model()
     assert len(loads) == 2
+
+
+def test_a_relation_run_of_another_detector_is_refused(seeded_weights, pictures, tmp_path):
+    run = shutil.copytree(Path(source.__file__).with_name("builtin"), tmp_path / "run")
+    manifest = RELATION_RUN.read_manifest(run)
+    RELATION_RUN.write_manifest(run, replace(manifest, detector=Fingerprint(detector="another")))
+    transform = ExtractRegions(weights=seeded_weights, grid=2, size=64, relations=run)
+    with pytest.raises((RegionfeatError, RuntimeError), match="another detector's features"):
+        results(transform, [str(pictures[0])], tmp_path)
