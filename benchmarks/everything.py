@@ -136,7 +136,7 @@ class Bench:
 
     def captioning(self) -> Iterator[Row]:
         images, dataset = CAPTIONED * self.scale, self.folder / "captions"
-        table = self.aside("captioning.write_captions", self.folder / "c.csv", images)
+        table = self.aside("synthetic.write_captions", self.folder / "c.csv", images)
         time_command("prepare", self.store, table, "--out", dataset, "--parser", "none")
         yield from self._heads(CAPTIONERS, dataset, f"{5 * images:,} captions", "--no-java")
 

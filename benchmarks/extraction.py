@@ -9,14 +9,12 @@ from pathlib import Path
 
 import regionfeat
 from benchmarks.agreement import agreement
-from benchmarks.fairness import print_settings
+from benchmarks.fairness import SLOW_BFLOAT16, print_settings
 from benchmarks.measuring import machine, time_command
 from benchmarks.stock_detectron2 import time_stock_command
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
 
-# oneDNN then emulates bfloat16, as slowly as the processors that only claim to have it.
-_SLOW_BFLOAT16 = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
 VARIANTS = [
     ("--regions 36", {}),
     ("--regions 36-100", {}),
@@ -24,8 +22,8 @@ VARIANTS = [
     ("--regions 36-100 --precision fp32", {}),
     ("--regions 36 --fast", {}),
     ("--regions 36-100 --fast", {}),
-    ("--regions 36", _SLOW_BFLOAT16),
-    ("--regions 36-100", _SLOW_BFLOAT16),
+    ("--regions 36", SLOW_BFLOAT16),
+    ("--regions 36-100", SLOW_BFLOAT16),
     ("--boxes 0.store", {}),
     ("--grid 7", {}),
 ]

@@ -3,15 +3,19 @@
 import gc
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 Result = TypeVar("Result")
 
 # glibc then keeps freed memory. In a virtual machine, page faults would otherwise double a plain network's time.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+
+# oneDNN then emulates bfloat16, as slowly as the processors that only claim to have it.
+SLOW_BFLOAT16 = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
 
 
 def print_settings() -> None:
@@ -30,6 +34,13 @@ def import_quickly(*modules: str) -> None:
         __import__(module)
     gc.freeze()
     gc.enable()
+
+
+def call(name: str, *arguments: object) -> Any:
+    """MODULE.FUNCTION of this package, by name, so that only the process which runs it imports it."""
+    module, _, function = name.rpartition(".")
+    import_quickly(f"benchmarks.{module}")
+    return getattr(sys.modules[f"benchmarks.{module}"], function)(*arguments)
 
 
 class BaselineProcess(ProcessPoolExecutor):

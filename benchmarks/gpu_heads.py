@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.fairness import as_baseline
-from benchmarks.plain_heads import PLAIN
+from benchmarks.plain_heads import PLAIN, with_torchs_dropout
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.engine.devices import autocast, repeatable
+from regionfeat.train.engine.arithmetic import Arithmetic, choose_arithmetic
+from regionfeat.train.engine.devices import repeatable
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Head
 
@@ -56,8 +57,8 @@ def rate(head: Head, forward: Callable[[Batch], Tensor], batch: Batch, device: t
     return steps * len(batch.words) / sum(seconds[1:])
 
 
-def _ours(head: Head, batch: Batch) -> Tensor:
-    with autocast(batch.regions.device, head.settings.precision):
+def _ours(head: Head, arithmetic: Arithmetic, batch: Batch) -> Tensor:
+    with arithmetic.autocast(batch.regions.device):
         return head(batch).logits
 
 
@@ -67,14 +68,18 @@ def _new_head(name: str, device: torch.device) -> Head:
 
 def _plain_rate(name: str, device: torch.device, batch_size: int, steps: int) -> float:
     """In float32. Its batches are shuffled freely, so each question brings its own image."""
-    head = _new_head(name, device)
+    head = with_torchs_dropout(_new_head(name, device))
     return rate(head, partial(PLAIN[name], head), seeded_batch(batch_size, 1), device, steps)
 
 
 def _our_rate(name: str, device: torch.device, batch_size: int, steps: int) -> float:
     with repeatable(device):  # as `train` runs
         head = _new_head(name, device)
-        return rate(head, partial(_ours, head), seeded_batch(batch_size, _QUESTIONS_PER_IMAGE), device, steps)
+        arithmetic = choose_arithmetic("auto", device, head)
+        with arithmetic.products():
+            return rate(
+                head, partial(_ours, head, arithmetic), seeded_batch(batch_size, _QUESTIONS_PER_IMAGE), device, steps
+            )
 
 
 def print_rates(device: torch.device, batch_size: int, steps: int) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+import regionfeat
 from regionfeat.data.manifests.fingerprint import Fingerprint
 from regionfeat.data.manifests.folders import STORE
 from regionfeat.data.manifests.schemas import LabelNames, StoreManifest
@@ -18,6 +19,7 @@ from regionfeat.graphs.scene import geometric_scene_graph
 LABELS = Labels(tuple(f"thing{n}" for n in range(1600)), tuple(f"trait{n}" for n in range(400)))
 QUESTIONS_PER_IMAGE = 5.4
 ANSWERS = 3129
+CAPTION_WORDS = 10_000
 
 _PATTERNS = 50
 
@@ -68,3 +70,22 @@ def write_questions(path: Path, images: int, count: int, texts: list[str] | None
             answers = [f"a{number % ANSWERS}"] * 7 + [f"a{(7 * number + 1) % ANSWERS}"] * 3
             print(json.dumps({"image": f"{image:012}.jpg", "question": text, "answer": answers}), file=file)
     return path
+
+
+def write_captions(path: Path, images: int) -> Path:
+    """Five an image, of 10.5 Zipf-distributed words on average, with a tail of long ones."""
+    random = np.random.default_rng(0)
+    lengths = 8 + random.geometric(1 / 3.5, 5 * images) - 1
+    captions = (" ".join(f"w{word}" for word in random.zipf(1.2, length) % (CAPTION_WORDS - 3)) for length in lengths)
+    path.write_text("image,caption\n" + "".join(f"{n // 5:012}.jpg,{text}\n" for n, text in enumerate(captions)))
+    return path
+
+
+def write_datasets(folder: Path, examples: int) -> tuple[Path, Path]:
+    """So many questions, and as many captions."""
+    store = write_store(folder / "store", examples // 5)
+    table = write_questions(folder / "questions.jsonl", round(examples / QUESTIONS_PER_IMAGE), examples)
+    regionfeat.prepare_dataset(store, table, folder / "questions")
+    table = write_captions(folder / "captions.csv", examples // 5)
+    regionfeat.prepare_dataset(store, table, folder / "captions", parser="none")
+    return folder / "questions", folder / "captions"

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import regionfeat
-from benchmarks import captioning, synthetic
+from benchmarks import synthetic
 from regionfeat.extract.tuned import convolution, res5
 from regionfeat.extract.tuned import engine as tuned_engine
 from regionfeat.graphs.relations.geometry import pair_geometry
@@ -43,7 +43,7 @@ def test_the_recorder_notices_them():
 
 @pytest.mark.parametrize("way", ["regions", "fp32", "boxes", "grid"])
 def test_extraction(seeded_weights, pictures, monkeypatch, way):
-    monkeypatch.setattr(convolution, "_HAS_ONEDNN", False)  # These two give the operators that a GPU runs.
+    monkeypatch.setattr(convolution, "HAS_ONEDNN", False)  # These two give the operators that a GPU runs.
     monkeypatch.setattr(tuned_engine, "Res5", lambda state, dtype, fourier: res5.Res5(state, dtype, False))
     settings = {"regions": {"regions": 4}, "fp32": {"precision": "fp32"}, "grid": {"grid": 2}}.get(way, {})
     with Recorder() as recorder:
@@ -70,7 +70,7 @@ def test_training_and_evaluation(tmp_path, request, head):
     store, dataset = synthetic.write_store(tmp_path / "store", 4, width=8), tmp_path / "dataset"
     settings = {"width": 16, "epochs": 1, "holdout": 0}
     if head in CAPTIONERS:
-        annotations = captioning.write_captions(tmp_path / "captions.csv", 4)
+        annotations = synthetic.write_captions(tmp_path / "captions.csv", 4)
         settings["fewest_uses"] = 1
     else:
         annotations = synthetic.write_questions(tmp_path / "questions.jsonl", 4, 8)

@@ -64,6 +64,15 @@ def test_training_loads_no_pipeline_library():
     assert not loaded & {"apache_beam", "spacy", "detectron2", "torchvision"}
 
 
+def test_an_optimisers_step_loads_no_compiler():
+    code = """
+import torch
+from regionfeat.train.engine.optimizers import Optimizer
+(weight := torch.ones(2, requires_grad=True)).sum().backward()
+Optimizer("adam", [weight]).step(0.1)"""
+    assert "sympy" not in modules_loaded_by(code)  # which only torch's compiler needs
+
+
 def test_the_gpu_benchmark_needs_only_torch_and_torchvision():
     loaded = modules_loaded_by(f"sys.path.append({str(ROOT)!r}); import benchmarks.gpu; regionfeat.Extractor")
     assert not loaded & {"apache_beam", "detectron2", "lmdb", "pyarrow", "xxhash", "huggingface_hub", "safetensors"}

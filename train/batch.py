@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,22 +21,48 @@ class Graphs(NamedTuple):
     mask: Tensor  # (G, S)
 
     def to(self, device: torch.device) -> "Graphs":
-        return Graphs(*(tensor.to(device, non_blocking=True) for tensor in self))
+        return Graphs(*(send(tensor, device) for tensor in self))
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Only a copy from pinned memory lets the host go on without waiting for a GPU."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 class RowsByImage:
-    """Sets rows out by image, so that one batched product serves all of an image's rows and copies no image."""
+    """Sets rows out by image, so that one batched product serves all of an image's rows and copies no image.
 
-    def __init__(self, image_of: Tensor, images: int) -> None:
+    Given each row's image on the host, it never waits for `device`.
+    """
+
+    def __init__(self, image_of: Tensor, images: int, device: torch.device) -> None:
         ranked, order = image_of.sort(stable=True)
         ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(ranked, ranked)
-        self.shape = (images, int(ranks.max()) + 1)
-        self.places = torch.empty_like(order).scatter_(0, order, ranked * self.shape[1] + ranks)
+        self._shape = (images, int(ranks.max()) + 1)
+        places = torch.empty_like(order).scatter_(0, order, ranked * self._shape[1] + ranks)
+        self.image_of, self._places = send(torch.stack([image_of, places]), device)  # (N,) each
 
     def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each row, (N, A), times its image's matrix, (I, A, C): (N, C)."""
-        grouped = rows.new_zeros(self.shape[0] * self.shape[1], rows.shape[1]).index_copy(0, self.places, rows)
-        return (grouped.unflatten(0, self.shape) @ matrices).flatten(0, 1).index_select(0, self.places)
+        grouped = rows.new_zeros(self._shape[0] * self._shape[1], rows.shape[1]).index_copy(0, self._places, rows)
+        return (grouped.unflatten(0, self._shape) @ matrices).flatten(0, 1).index_select(0, self._places)
+
+
+class WordsByStep(NamedTuple):
+    """N real words, step after step. The longest texts come first, so a step's texts are the first of the last's."""
+
+    texts: Tensor  # (N,), each word's row
+    steps: Tensor  # (N,)
+    counts: list[int]  # of each step's words
+
+    @classmethod
+    def of(cls, lengths: Tensor) -> "WordsByStep":
+        ranked, order = lengths.sort(descending=True, stable=True)
+        real = torch.arange(int(ranked[0]))[:, None] < ranked  # (T, B)
+        steps, ranks = real.nonzero(as_tuple=True)
+        return cls(order[ranks], steps, real.sum(dim=1).tolist())
 
 
 @dataclass(frozen=True)
@@ -57,6 +84,7 @@ class Batch:
     boxes: Tensor | None = None  # (I, K, 4): x1, y1, x2, y2 in pixels. The trainer always gives these two.
     sizes: Tensor | None = None  # (I, 2): width and height
     region_words: Tensor | None = None  # (I, K, W), padded: each region's label, for a head that asks
+    kept_image_of: Tensor | None = None  # on the host, by `to`
 
     @property
     def unit_boxes(self) -> Tensor:
@@ -68,9 +96,18 @@ class Batch:
     def to(self, device: torch.device) -> "Batch":
         """Features travel in the store's type, and become float32 once there."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        moved: dict[str, Any] = {name: value.to(device) for name, value in values.items() if value is not None}
-        moved.update(regions=moved["regions"].float(), lengths=self.lengths)
-        return Batch(**moved)
+        moved: dict[str, Any] = {
+            name: value.to(device) if isinstance(value, Graphs) else send(value, device)
+            for name, value in values.items()
+            if value is not None and name not in ("lengths", "kept_image_of")
+        }
+        moved["regions"] = _as_float32(moved["regions"])
+        return Batch(**moved, lengths=self.lengths, kept_image_of=self.host_image_of if device.type != "cpu" else None)
+
+    @property
+    def host_image_of(self) -> Tensor:
+        """Index tables are made from this and from `lengths`, since reading a GPU's tensor waits for it."""
+        return self.image_of.cpu() if self.kept_image_of is None else self.kept_image_of
 
     def weighted_sum(self, weights: Tensor, vectors: Tensor) -> Tensor:
         """Each question's weights, (B, K), on its image's vectors, (I, K, D): (B, D)."""
@@ -98,18 +135,26 @@ class Batch:
     def question_of_word(self) -> Tensor:
         return self._word_places // self.words.shape[1]
 
-    @cached_property
+    @property
     def image_of_word(self) -> Tensor:
-        return self.image_of[self.question_of_word]
+        return self.words_by_image.image_of
 
     @cached_property
     def questions_by_image(self) -> RowsByImage:
-        return RowsByImage(self.image_of, len(self.regions))
+        return RowsByImage(self.host_image_of, len(self.regions), self.words.device)
 
     @cached_property
     def words_by_image(self) -> RowsByImage:
-        return RowsByImage(self.image_of_word, len(self.regions))
+        return RowsByImage(self.host_image_of.repeat_interleave(self.lengths), len(self.regions), self.words.device)
 
     @cached_property
     def _word_places(self) -> Tensor:
-        return self.word_mask.flatten().nonzero()[:, 0]
+        real = torch.arange(self.words.shape[1]) < self.lengths[:, None]
+        return send(real.flatten().nonzero()[:, 0], self.words.device)
+
+
+def _as_float32(features: Tensor) -> Tensor:
+    if not features.is_cpu or features.dtype == torch.float32:
+        return features.float()
+    # numpy asks for huge pages and torch does not. Small ones take longer to fault in than the copy takes.
+    return torch.from_numpy(np.empty(features.shape, np.float32)).copy_(features)

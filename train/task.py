@@ -22,9 +22,11 @@ from regionfeat.data.errors import SettingError
 from regionfeat.data.manifests.run_files import BEST, CURVES, best_epoch, score_in_words
 from regionfeat.data.manifests.schemas import Metrics, Sizes
 from regionfeat.train.batch import Batch
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.engine.checkpoints import save_weights
-from regionfeat.train.engine.devices import autocast, repeatable
+from regionfeat.train.engine.devices import repeatable
 from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.optimizers import Optimizer
 from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.engine.workers import run_in_workers, sum_over_workers
 from regionfeat.train.inputs.examples import Examples
@@ -32,11 +34,6 @@ from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.models import model_class
 from regionfeat.train.settings import HeadChoice, Recipe, Settings
 
-_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adam": partial(torch.optim.Adam, fused=True),
-    "adamax": torch.optim.Adamax,
-    "rmsprop": torch.optim.RMSprop,
-}
 _NOT_IMPORTABLE = "workers cannot import this head; put its class in a file, and name it as FILE.py:CLASS"
 
 _log = logging.getLogger(__name__)
@@ -72,6 +69,7 @@ class HeadTask(Task[Step]):
     settings: Settings
     recipe: Recipe
     device: torch.device
+    arithmetic: Arithmetic = dataclasses.field(default_factory=Arithmetic)
     replace_old_run: Callable[[], None] | None = None
     rank: int = 0  # Only the first worker writes.
     workers: int = 1
@@ -86,7 +84,7 @@ class HeadTask(Task[Step]):
         recipe = self.recipe
         steps = math.ceil(len(self.objective.training) / recipe.batch_size)
         schedule = Schedule(recipe.learning_rate, recipe.decay, steps, recipe.epochs)
-        optimizer = _OPTIMIZERS[recipe.optimizer](self.model.parameters())
+        optimizer = Optimizer(recipe.optimizer, self.model.parameters())
         trainer = Trainer(self, optimizer, schedule, None if self.rank else self.run)
         trainer.shows_progress = not self.rank
         return trainer
@@ -102,7 +100,7 @@ class HeadTask(Task[Step]):
 
     def losses(self, batch: Step, step: int) -> Iterator[Loss]:
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, step]).generate_state(self.rank + 1)[-1]))
-        with autocast(self.device, self.settings.precision):
+        with self.arithmetic.autocast(self.device):
             loss = self.objective.loss(self.model, batch.rows, batch.inputs)
         yield Loss({"loss": loss * batch.share}, weight=batch.size)
 

@@ -33,6 +33,7 @@ from regionfeat.data.manifests.vocabulary import read_vocabulary
 from regionfeat.train.answering.objective import AnsweringObjective
 from regionfeat.train.captioning.base import CaptionSettings
 from regionfeat.train.captioning.objective import CaptioningObjective
+from regionfeat.train.engine.arithmetic import Arithmetic, choose_arithmetic
 from regionfeat.train.engine.devices import repeatable, require_devices, training_device
 from regionfeat.train.inputs.split import Split, split_examples
 from regionfeat.train.inputs.vocabulary import Vocabulary
@@ -118,6 +119,9 @@ def train_head(
     with RUN.claim(out) as existing, repeatable(place):
         torch.manual_seed(chosen.seed)
         model, sizes = new_model(kind.build, chosen, vocabulary, data.images, sources, origin)
+        # A user's own head may not bear autocast, so on a CPU it rounds only when told to.
+        is_exact = chosen.precision == "auto" and kind.file is not None and place.type == "cpu"
+        arithmetic = choose_arithmetic("fp32" if is_exact else chosen.precision, place, model)
         first, store = sources[0], sources[0].store.manifest
         manifest = RunManifest(
             complete=False,
@@ -138,6 +142,7 @@ def train_head(
             vocabulary=digest(vocabulary._asdict()),
             init=file_digest(origin.path / BEST)[:16] if origin else None,
             validated_on_training_photos=split.validates_on_training_photos,
+            **arithmetic._asdict(),
         )
 
         photos = split.photos if origin is None or origin.photos is not None else None
@@ -145,7 +150,9 @@ def train_head(
         has_checkpoint = any((out / name).exists() for name in (BEST, LAST))
         if existing and has_checkpoint and not overwrite:
             _require_resumable(out, existing, manifest)
-            manifest = replace(existing, datasets=manifest.datasets)  # which may have moved
+            arithmetic = _arithmetic_on_resuming(existing, arithmetic, place)
+            # The datasets may have moved, and the run to another machine.
+            manifest = replace(existing, datasets=manifest.datasets, **arithmetic._asdict())
             RUN.update_manifest(out, manifest)
         elif not has_checkpoint:
             start()
@@ -156,12 +163,11 @@ def train_head(
             if origin:
                 take_weights(model, vocabulary, origin)
             else:
-                data.fit_first(model, place)
-        where = f"{place} with {workers} workers" if workers > 1 else place
+                data.fit_first(model, place, arithmetic)
+        where = f"{place} in {arithmetic.precision}" + (f" with {workers} workers" if workers > 1 else "")
         _log.info("Training %s on %s, in batches of %d. %s", kind.name, where, recipe.batch_size, data.summary())
-        task = HeadTask(
-            out, model, data, chosen, recipe, place, start if has_checkpoint and overwrite else None, workers=workers
-        )
+        replace_old_run = start if has_checkpoint and overwrite else None
+        task = HeadTask(out, model, data, chosen, recipe, place, arithmetic, replace_old_run, workers=workers)
         if workers > 1:
             fit_in_workers(task, resumes, head or kind.build, sizes)
         else:
@@ -180,6 +186,14 @@ def _start(out: Path, manifest: RunManifest, vocabulary: Vocabulary, photos: set
     write_json(out / VOCABULARY, vocabulary._asdict())
     if photos is not None:
         write_table(out / PHOTOS, pa.table({"name": pa.array(sorted(photos), pa.string())}))
+
+
+def _arithmetic_on_resuming(run: RunManifest, chosen: Arithmetic, device: torch.device) -> Arithmetic:
+    """The run's own, so that it ends with the same weights, unless this device lacks that."""
+    if run.precision is None:  # Version 1 never chose bfloat16 on a CPU.
+        return Arithmetic() if device.type == "cpu" and run.settings["precision"] != "bf16" else chosen
+    recorded = Arithmetic(run.precision, run.onednn)
+    return recorded if run.complete or recorded.runs_on(device) else chosen
 
 
 def _head_and_defaults(head: HeadChoice | None, origin: Run | None, out: Path) -> tuple[ModelClass, Settings]:

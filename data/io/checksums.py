@@ -1,6 +1,8 @@
 """Files that carry the checksum of all their other bytes, in a field of their own metadata."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from regionfeat.data.errors import DamagedError
 from regionfeat.data.io.files import replacing
@@ -9,11 +11,17 @@ _MARK, _DIGITS = b"regionfeat-xxh3:", 16
 BLANK_CHECKSUM = _MARK.decode() + "0" * _DIGITS
 
 
-def write_with_checksum(path: Path, content: bytes) -> None:
-    """`content` holds `BLANK_CHECKSUM`, which is filled in."""
-    whole, start = memoryview(content), _digits_start(content)
+def write_with_checksum(path: Path, content: bytes, more: Iterable[memoryview] = ()) -> None:
+    """`content` holds `BLANK_CHECKSUM`, which is filled in. `more` follows it in the file."""
+    start = _digits_start(content)
+    hashed = _hashed(memoryview(content), start)
     with replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines([whole[:start], _checksum(whole, start), whole[start + _DIGITS :]])
+        file.write(content)
+        for piece in more:
+            file.write(piece)
+            hashed.update(piece)
+        file.seek(start)
+        file.write(hashed.hexdigest().encode())
 
 
 def read_checked(path: Path, required: bool = True, cure: str = "restore it from a copy") -> bytes:
@@ -23,7 +31,8 @@ def read_checked(path: Path, required: bool = True, cure: str = "restore it from
     except FileNotFoundError:
         raise DamagedError(path, "is missing", cure) from None
     start = _digits_start(content)
-    if (required or start >= len(_MARK)) and content[start : start + _DIGITS] != _checksum(memoryview(content), start):
+    stated = content[start : start + _DIGITS]
+    if (required or start >= len(_MARK)) and stated != _hashed(memoryview(content), start).hexdigest().encode():
         raise DamagedError(path, "fails its checksum", cure)
     return content
 
@@ -32,9 +41,9 @@ def _digits_start(content: bytes) -> int:
     return content.rfind(_MARK) + len(_MARK)
 
 
-def _checksum(content: memoryview, start: int) -> bytes:
+def _hashed(content: memoryview, start: int) -> Any:
     import xxhash  # here, so that a head can be timed on a machine that has only torch
 
     hashed = xxhash.xxh3_64(content[:start])
     hashed.update(content[start + _DIGITS :])
-    return hashed.hexdigest().encode()
+    return hashed

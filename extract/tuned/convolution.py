@@ -12,23 +12,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 _layouts: dict[tuple[object, ...], bytes] = {}  # that oneDNN wants for a layer and an input, by their shapes
 
 
 def cpu_has_bfloat16() -> bool:
     """Whether bfloat16 convolutions run at all. Whether they are fast is another matter."""
-    return _HAS_ONEDNN and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return HAS_ONEDNN and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 @cache
 def cpu_has_int8() -> bool:
     """Whether 8-bit convolutions are right. Without VNNI, pairs of products are clipped to 16 bits."""
-    if not _HAS_ONEDNN:
+    if not HAS_ONEDNN:
         return False
     inputs = torch.full((1, 4, 4, 64), 255, dtype=torch.uint8).permute(0, 3, 1, 2)
     sums = QuantisedConvolution(torch.ones(64, 64, 1, 1), torch.zeros(64)).unrounded(Integers(inputs, 1.0))
     return bool((sums - 64 * 255).abs().max() < 1)
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`functional.linear` without a gradient. `weight` is contiguous, or its transpose is."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 class Convolution:
@@ -49,7 +54,7 @@ class Convolution:
         self.bias, self.rounded_bias = bias, bias.to(dtype)
         self.relu = relu
         self.padding, self.stride, self.groups = [weight.shape[-1] // 2] * 2, [stride] * 2, groups
-        self.fused = _HAS_ONEDNN and weight.device.type == "cpu"
+        self.fused = HAS_ONEDNN and weight.device.type == "cpu"
         self._packing = b"", self.weight  # its layout, and the weight
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:

@@ -33,7 +33,7 @@ from regionfeat.pipelines.extract.pending import Holdings
 from regionfeat.pipelines.extract.supervisor import Supervisor
 from regionfeat.pipelines.extract.units import Unit
 from regionfeat.pipelines.runners.job import Job, Outcome, saving_on_release
-from regionfeat.pipelines.runners.process_tuning import is_own_main_thread, warming_heap
+from regionfeat.pipelines.runners.process_tuning import warming_heap
 
 if TYPE_CHECKING:
     from regionfeat.extract.image_extractor import ImageExtractor, Request
@@ -90,7 +90,7 @@ class ExtractJob(Job[WorkerModel, Unit]):
         """In the detector's own process."""
         settings = recipe.settings
         # The reference engine runs as it comes. The tuned one will need about three times its checkpoint.
-        warm = is_own_main_thread() and settings.engine == "tuned"
+        warm = settings.engine == "tuned"
         with warming_heap(3 * recipe.weights.checkpoint.stat().st_size) if warm else nullcontext():
             import torch
 

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _KEPT_BYTES = 1 << 30
+_HEAD_BYTES = 300 << 20  # about what the smallest of our heads needs to train
 
 _tuned = threading.local()
 
@@ -41,10 +43,10 @@ def tune_own_process() -> None:
 def warming_heap(size: int) -> Iterator[None]:
     """Touch `size` bytes on another core during the block. From then on freed memory is kept, for the next tensors.
 
-    In a virtual machine, page faults can cost as much as loading torch. glibc allows this only in the main thread.
+    In a virtual machine, page faults can cost as much as loading torch. It does nothing in a user's process.
     """
     libc = ctypes.CDLL(None)
-    if sys.platform != "linux" or not hasattr(libc, "mallopt"):
+    if not is_own_main_thread() or sys.platform != "linux" or not hasattr(libc, "mallopt"):
         yield
         return
     libc.mallopt(_M_MMAP_MAX, 0)
@@ -64,3 +66,13 @@ def warming_heap(size: int) -> Iterator[None]:
         gc.enable()
         toucher.join()
         libc.free(block)
+
+
+def load_torch_for_heads() -> None:
+    """Before a command that trains or scores. It does nothing else in a user's process."""
+    if is_own_main_thread():
+        # Batches have ever new shapes. A thousand remembered kernels would pin a gigabyte of the heap, to no gain.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+        os.environ.setdefault("LRU_CACHE_CAPACITY", "1")  # torch's own, of the same kernels
+    with warming_heap(_HEAD_BYTES):
+        import torch  # noqa: F401

@@ -19,6 +19,7 @@ from regionfeat.commands.options import (
 from regionfeat.data.annotations.formats import FORMATS
 from regionfeat.data.manifests.run_files import score_in_words
 from regionfeat.pipelines.prepare.choices import PreparationSettings
+from regionfeat.pipelines.runners.process_tuning import load_torch_for_heads
 from regionfeat.train.settings import Settings
 
 
@@ -95,6 +96,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @overwrite_option
 def train(datasets: tuple[Path, ...], out: Path, overrides: dict[str, str], **options: Any) -> None:
     """Train a head on one or more datasets."""
+    load_torch_for_heads()
     settings = overrides | given_settings(Settings, options)
     report = regionfeat.train_head(datasets, out=out, settings=settings, **options)
     score = f", with validation {words}" if (words := score_in_words(report.val_accuracy, report.val_cider)) else ""

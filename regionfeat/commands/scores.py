@@ -8,6 +8,7 @@ import click
 import regionfeat
 from regionfeat.commands.console import show
 from regionfeat.commands.options import LOCAL_PATH, PATH, Command, device_option, head_option, json_option
+from regionfeat.pipelines.runners.process_tuning import load_torch_for_heads
 from regionfeat.train.scoring.report_formats import FORMATS, format_report
 
 
@@ -38,6 +39,7 @@ def _scoring_options(command: Command) -> Command:
 @click.option("--overwrite", is_flag=True, help="Replace the predictions file.")
 def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: Any) -> None:
     """Score a run's best checkpoint. Several runs are an ensemble."""
+    load_torch_for_heads()
     facts = regionfeat.evaluate_run(runs, dataset, **options)
     if facts["trained_on"] is None and not as_json:
         facts["trained_on"] = "unknown"  # where "none" would be read as 0
@@ -49,6 +51,7 @@ def evaluate(runs: tuple[Path, ...], dataset: Path, as_json: bool, **options: An
 @click.option("--format", type=click.Choice(FORMATS), default="text", help="Of the table.")
 def report(runs: tuple[Path, ...], dataset: Path, format: str, as_json: bool, **options: Any) -> None:
     """Compare runs in a table, with the mean and deviation over seeds."""
+    load_torch_for_heads()
     facts = regionfeat.report_runs(runs, dataset, **options)
     if as_json:
         show(facts, as_json)

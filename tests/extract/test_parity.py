@@ -59,7 +59,7 @@ def test_engines_equal_the_plain_network(seeded_weights, pictures, plain_regions
     if engine == "detectron2":
         pytest.importorskip("detectron2")
     if engine == "tuned without oneDNN":  # the operators that a GPU or an Arm processor runs
-        monkeypatch.setattr(convolution, "_HAS_ONEDNN", False)
+        monkeypatch.setattr(convolution, "HAS_ONEDNN", False)
     extractor = regionfeat.Extractor(seeded_weights, size=320, regions=10, engine=engine.split()[0], precision="fp32")
     results = list(extractor.map(pictures[:1]))
     assert_exact(agreement(plain_regions, results))

@@ -16,6 +16,7 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.train.answering.prediction import EnsembleMember, predict
 from regionfeat.train.batch import Batch
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.heads.base import Head
 from regionfeat.train.inputs.answer_list import commonest_answers, given_answers, leading_datasets
 from regionfeat.train.inputs.examples import Examples
@@ -89,7 +90,7 @@ class AnsweringObjective:
     def start_from_prior(self, model: Head, device: torch.device) -> None:
         model.start_from_prior(self.training.credits.means.by_answer.to(device))
 
-    def fit_first(self, model: Head, device: torch.device) -> None:
+    def fit_first(self, model: Head, device: torch.device, arithmetic: Arithmetic) -> None:
         """An answering head has no part that is trained before the rest."""
 
     def loss(self, model: Head, rows: Rows, batch: Batch) -> torch.Tensor:

@@ -5,7 +5,7 @@ by their features' bits, and an image's attributes come only from the other fold
 or new, and needs no list of them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import torch
@@ -15,7 +15,9 @@ from torch.nn import functional
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.captioning.layers import mean_region
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.optimizers import Optimizer
 from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.heads.layers import unit_scale
 
@@ -26,8 +28,9 @@ MOST_CANDIDATES = 1000
 
 _MOST_NEIGHBOURS_KEPT = 20_000
 _NEIGHBOURS = 30
+_MOST_RANKED_WORDS = 64  # of one image; five captions have about 20
 _SAME_PHOTO = 0.9999  # the cosine of one photo's mean region, extracted twice
-_PASSES = 8
+_FEWEST_PASSES, _MOST_PASSES, _ENOUGH_IMAGES = 3, 8, 16_000
 _LEARNING_RATE = 2e-3
 
 
@@ -40,8 +43,8 @@ class WordBatches(NamedTuple):
 
 def folds_of(batch: Batch) -> Tensor:
     """(I,). Neither padding nor the regions' order changes it."""
-    bits = (batch.regions.float() * batch.region_mask[..., None]).abs().view(torch.int32)
-    return bits.sum(dim=(1, 2)) % FOLDS
+    bits = batch.regions.float().abs().view(torch.int32)
+    return (bits.sum(dim=2) * batch.region_mask).sum(dim=1) % FOLDS
 
 
 class Attributes(nn.Module):
@@ -51,7 +54,7 @@ class Attributes(nn.Module):
         super().__init__()
         self.most = most
 
-    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches], arithmetic: Arithmetic) -> None:
         """`candidates` are the words that may be attributes. `read` gives so many passes over the training images."""
 
     def forward(self, batch: Batch) -> Tensor:
@@ -80,7 +83,7 @@ class _Scored(Attributes):
         words[:, 0].clamp_(min=UNKNOWN)  # so that attention has something
         return words
 
-    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches], arithmetic: Arithmetic) -> None:
         self.candidates[: len(candidates)] = candidates[: len(self.candidates)]
 
     def _counts(self, words: Tensor) -> Tensor:
@@ -103,8 +106,8 @@ class Neighbours(_Scored):
         self.register_buffer("counts", torch.zeros(kept, len(self.candidates), dtype=torch.uint8))
         self.register_buffer("folds", torch.zeros(kept, dtype=torch.long))
 
-    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
-        super().fit(candidates, read)
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches], arithmetic: Arithmetic) -> None:
+        super().fit(candidates, read, arithmetic)
         start = 0
         for batch, words in read(1).batches:
             count = min(len(words), len(self.means) - start)
@@ -133,48 +136,60 @@ class Ranking(_Scored):
 
     def __init__(self, sizes: Sizes, most: int) -> None:
         super().__init__(sizes, most)
+        self.passes = min(max(_FEWEST_PASSES, _ENOUGH_IMAGES // max(sizes.images, 1)), _MOST_PASSES)
         self.register_buffer("weights", torch.zeros(FOLDS, sizes.features + 1, len(self.candidates)))
 
-    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches]) -> None:
-        super().fit(candidates, read)
-        task = _RankingTask(self, read(_PASSES))
+    def fit(self, candidates: Tensor, read: Callable[[int], WordBatches], arithmetic: Arithmetic) -> None:
+        super().fit(candidates, read, arithmetic)
+        task = _RankingTask(self, read(self.passes), arithmetic)
         # The step is scaled so that a score moves alike whatever the features' width.
         schedule = Schedule(_LEARNING_RATE * (256 / self.weights.shape[1]) ** 0.5, "constant", task.data.steps)
-        Trainer(task, torch.optim.Adam(task.model.parameters()), schedule).fit()
-        self.weights.copy_(task.trained.detach())
+        Trainer(task, Optimizer("adam", task.model.parameters()), schedule).fit()
+        # A layer has learnt from one fold. The mean of four is as good as one that learnt from all four.
+        learnt = [layer.detach() for layer in task.model.parameters()]
+        for fold, layer in enumerate(self.weights):
+            layer.copy_(torch.stack(learnt[:fold] + learnt[fold + 1 :]).mean(dim=0))
 
-    def fold_losses(self, batch: Batch, words: Tensor, weights: Tensor) -> Iterator[Tensor]:
-        """Each fold's layer learns from the other folds' images."""
-        present, folds = self._counts(words) > 0, folds_of(batch)
-        for fold in range(FOLDS):
-            others = folds != fold
-            yield self._loss(
-                self._scores(batch.regions[others], batch.region_mask[others], weights[fold]), present[others]
-            )
+    def loss(self, batch: Batch, words: Tensor, layers: Iterable[Tensor]) -> Tensor:
+        return self._loss(self._scores_by_fold(batch, layers), self._counts(words) > 0)
 
     def scores(self, batch: Batch) -> Tensor:
-        folds = folds_of(batch)
-        scores = batch.regions.new_empty(len(folds), len(self.candidates))
-        for fold in folds.unique().tolist():
-            own = folds == fold
-            scores[own] = self._scores(batch.regions[own], batch.region_mask[own], self.weights[fold])
+        return self._scores_by_fold(batch, self.weights)
+
+    def _scores_by_fold(self, batch: Batch, layers: Iterable[Tensor]) -> Tensor:
+        """Each image's, by the layer of its fold: (I, M)."""
+        folds, inputs, mask = folds_of(batch), self._inputs(batch), batch.region_mask
+        scores = inputs.new_zeros(len(folds), len(self.candidates))
+        for fold, layer in enumerate(layers):
+            if folds.is_cpu:
+                (own,) = (folds == fold).nonzero(as_tuple=True)
+                scores[own] = self._scores(inputs[own], mask[own], layer).to(scores.dtype)
+            else:  # A GPU scores every image sooner than it could say which are this fold's.
+                scores = self._scores(inputs, mask, layer).where((folds == fold)[:, None], scores)
         return scores
 
-    def _scores(self, regions: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
-        return _affine(mean_region(unit_scale(regions), mask), weights)
+    def _inputs(self, batch: Batch) -> Tensor:
+        return mean_region(unit_scale(batch.regions), batch.region_mask)
+
+    def _scores(self, inputs: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+        return _affine(inputs, weights)
 
     def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
-        images, _ = pairs = present.nonzero(as_tuple=True)
+        own = present.float().topk(min(_MOST_RANKED_WORDS, present.shape[1]), dim=1)  # (I, W), with some absent
         absent = ~present & (self.candidates != PADDING)
-        return ((1 - scores[pairs][:, None] + scores.index_select(0, images)).relu() * absent[images]).sum()
+        hinges = (1 - scores.gather(1, own.indices)[..., None] + scores[:, None]).relu()  # (I, W, M)
+        return (hinges * own.values[..., None] * absent[:, None]).sum()
 
 
 class RegionWise(Ranking):
     """For the paper's FCN: each region scores each word, pooled by noisy-OR, 1 - prod_k (1 - sigmoid(w' v_k))."""
 
-    def _scores(self, regions: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+    def _inputs(self, batch: Batch) -> Tensor:
+        return unit_scale(batch.regions)
+
+    def _scores(self, inputs: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
         """Minus the log-probability that no region shows the word. It starts at about 0.02."""
-        logits = _affine(unit_scale(regions), weights) - mask.sum(dim=1).log()[:, None, None] - 4
+        logits = _affine(inputs, weights) - mask.sum(dim=1).log()[:, None, None] - 4
         return (functional.softplus(logits) * mask[..., None]).sum(dim=1)
 
     def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
@@ -182,20 +197,23 @@ class RegionWise(Ranking):
 
 
 class _RankingTask(Task[tuple[Batch, Tensor]]):
-    def __init__(self, predictor: Ranking, data: WordBatches) -> None:
-        self.predictor, self.data, self.trained = predictor, data, nn.Parameter(predictor.weights.clone())
-        self.model = nn.ParameterList([self.trained])
+    def __init__(self, predictor: Ranking, data: WordBatches, arithmetic: Arithmetic) -> None:
+        self.predictor, self.data, self.arithmetic = predictor, data, arithmetic
+        self.model = nn.ParameterList(layer.clone() for layer in predictor.weights)
 
     def batches(self, epoch: int, skipped: int) -> Iterator[tuple[Batch, Tensor]]:
         return self.data.batches
 
     def losses(self, batch: tuple[Batch, Tensor], step: int) -> Iterator[Loss]:
-        return (Loss({"loss": loss}) for loss in self.predictor.fold_losses(*batch, self.trained))
+        with self.arithmetic.autocast(batch[1].device):
+            loss = self.predictor.loss(*batch, self.model.parameters())
+        yield Loss({"loss": loss})
 
 
 def _affine(inputs: Tensor, weights: Tensor) -> Tensor:
     """The last row of `weights` is the bias, scaled up so that it can learn a word's base rate in few steps."""
-    return inputs @ weights[:-1] + 10 * weights[-1]
+    matrix, bias = weights.split([len(weights) - 1, 1])
+    return inputs @ matrix + 10 * bias
 
 
 def attribute_predictor(kind: Predictor, sizes: Sizes, most: int) -> Attributes:

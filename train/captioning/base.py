@@ -15,8 +15,9 @@ from torch.nn import functional
 
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Count, Magnitude, Share
-from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch, RowsByImage, WordsByStep, send
 from regionfeat.train.heads.base import word_embedding
+from regionfeat.train.heads.layers import Dropout
 from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
 Context = TypeVar("Context")  # what a captioner works out once for each of a batch's I images
@@ -53,18 +54,24 @@ class Captions(NamedTuple):
     """What is to be said about some of a batch's images. One that was cut short has no END."""
 
     words: Tensor  # (B, T), padded
+    lengths: Tensor  # (B,), on the host, as is the next
     image_of: Tensor  # (B,)
 
     @classmethod
     def of(cls, batch: Batch, most_words: int) -> "Captions":
         ended = functional.pad(batch.words, (0, 1)).scatter(1, batch.word_mask.sum(dim=1, keepdim=True), END)
-        return cls(ended[:, :most_words], batch.image_of)
+        return cls(ended[:, :most_words], (batch.lengths + 1).clamp(max=most_words), batch.host_image_of)
+
+    @classmethod
+    def decoded(cls, words: Tensor, image_of: Tensor) -> "Captions":
+        return cls(words, (words != PADDING).sum(dim=1).cpu(), image_of)
 
 
 class Reading(NamedTuple):
     """A captioner's predictions at each of the N real words of B captions."""
 
     captions: Captions
+    image_of: Tensor  # (B,)
     places: tuple[Tensor, Tensor]  # each word's caption and step
     logits: Tensor  # (N, vocabulary)
     notes: Notes
@@ -81,7 +88,7 @@ class Reading(NamedTuple):
 
 def without_special_words(logits: Tensor) -> Tensor:
     """Without the two words that a caption never holds."""
-    return logits.float().index_fill(1, torch.tensor([PADDING, UNKNOWN], device=logits.device), -torch.inf)
+    return logits.float().index_fill(1, torch.arange(PADDING, UNKNOWN + 1, device=logits.device), -torch.inf)
 
 
 class Captioner(nn.Module, ABC, Generic[Context]):
@@ -93,7 +100,7 @@ class Captioner(nn.Module, ABC, Generic[Context]):
     def __init__(self, settings: CaptionSettings, sizes: Sizes) -> None:
         super().__init__()
         self.embedding, self.most_words = word_embedding(sizes), settings.most_words
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.word_bias = nn.Parameter(torch.zeros(sizes.words))
 
     @abstractmethod
@@ -101,15 +108,15 @@ class Captioner(nn.Module, ABC, Generic[Context]):
         """With each image's first state."""
 
     @abstractmethod
-    def before(self, context: Context, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def before(self, context: Context, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         """What the recurrence takes from the previous words, (N,)."""
 
     @abstractmethod
-    def recur(self, context: Context, inputs: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State, Notes]:
+    def recur(self, context: Context, inputs: Tensor, state: State, rows: RowsByImage) -> tuple[Tensor, State, Notes]:
         """One step, for a row of each caption."""
 
     @abstractmethod
-    def after(self, context: Context, outputs: Tensor, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def after(self, context: Context, outputs: Tensor, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         """The next word's logits, (N, vocabulary)."""
 
     def penalty(self, context: Context, reading: Reading, log_likelihoods: Tensor) -> Tensor:
@@ -124,29 +131,29 @@ class Captioner(nn.Module, ABC, Generic[Context]):
         return self.penalty(context, reading, log_likelihoods) - log_likelihoods
 
     def read(self, context: Context, state: State, captions: Captions) -> Reading:
-        """Longest first, so that each step's unfinished captions are its first rows and padding costs nothing."""
-        real = captions.words != PADDING
-        order = real.sum(dim=1).argsort(descending=True, stable=True)
-        steps, ranks = real[order].T.nonzero(as_tuple=True)
-        places, counts = (order[ranks], steps), [count for count in real.sum(dim=0).tolist() if count]
+        """A step's unfinished captions are its first rows, so padding costs nothing."""
+        device, by_step = captions.words.device, WordsByStep.of(captions.lengths)
+        places = send(by_step.texts, device), send(by_step.steps, device)
         previous = functional.pad(captions.words, (1, 0), value=END)[places]
-        image_of = captions.image_of[places[0]]
+        image_of, images = captions.image_of[by_step.texts], len(state[0])
+        words = RowsByImage(image_of, images, device)
+        rows = {count: RowsByImage(image_of[:count], images, device) for count in set(by_step.counts)}
 
-        inputs, notes = self.before(context, previous, image_of)
-        state = tuple(part.index_select(0, image_of[: counts[0]]) for part in state)
+        inputs, notes = self.before(context, previous, words)
+        state = tuple(part.index_select(0, words.image_of[: by_step.counts[0]]) for part in state)
         outputs, recurrent_notes = [], []
-        for count, piece in zip(counts, inputs.split(counts), strict=True):
-            output, state, noted = self.recur(context, piece, tuple(part[:count] for part in state), image_of[:count])
+        for count, piece in zip(by_step.counts, inputs.split(by_step.counts), strict=True):
+            output, state, noted = self.recur(context, piece, tuple(part[:count] for part in state), rows[count])
             outputs.append(output)
             recurrent_notes.append(noted)
-        logits, last_notes = self.after(context, torch.cat(outputs), previous, image_of)
+        logits, last_notes = self.after(context, torch.cat(outputs), previous, words)
         notes |= {name: torch.cat([noted[name] for noted in recurrent_notes]) for name in recurrent_notes[0]}
-        return Reading(captions, places, logits, notes | last_notes)
+        return Reading(captions, send(captions.image_of, device), places, logits, notes | last_notes)
 
-    def step(self, context: Context, previous: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State]:
+    def step(self, context: Context, previous: Tensor, state: State, rows: RowsByImage) -> tuple[Tensor, State]:
         """The log-probabilities of the next word, (rows, vocabulary), for decoding."""
-        output, state, _ = self.recur(context, self.before(context, previous, image_of)[0], state, image_of)
-        return without_special_words(self.after(context, output, previous, image_of)[0]).log_softmax(dim=1), state
+        output, state, _ = self.recur(context, self.before(context, previous, rows)[0], state, rows)
+        return without_special_words(self.after(context, output, previous, rows)[0]).log_softmax(dim=1), state
 
     def start_from_prior(self, word_counts: Tensor) -> None:
         with torch.no_grad():

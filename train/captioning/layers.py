@@ -1,6 +1,6 @@
 """Pieces that several captioners use."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,60 +8,7 @@ from torch.nn import functional
 
 from regionfeat.train.batch import Batch, RowsByImage
 from regionfeat.train.heads.layers import masked_softmax, unit_scale
-
-
-class Recurrent:
-    """A weight that is used at every step.
-
-    Autograd would form and add a gradient the size of the weight each time. Here that is one product at the end.
-    """
-
-    def __init__(self, *columns: Tensor) -> None:
-        weight = torch.cat(columns, dim=1)
-        if torch.is_autocast_enabled(weight.device.type):
-            weight = weight.to(torch.get_autocast_dtype(weight.device.type))
-        self._uses: list[tuple[Tensor, Tensor]] = []
-        self._weight, self._token = weight.detach(), _SumOfUses.apply(weight, self._uses)
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        """W [inputs], for rows (N, A): (N, outputs)."""
-        return _Use.apply(torch.cat(inputs, dim=1).to(self._weight.dtype), self._token, self._weight, self._uses)
-
-
-class _SumOfUses(torch.autograd.Function):
-    """Every use depends on its token, so its backward comes after theirs."""
-
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, uses: list[tuple[Tensor, Tensor]]) -> Tensor:
-        ctx.uses = uses
-        return weight.new_zeros(())
-
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
-        inputs, gradients = (torch.cat(column) for column in zip(*ctx.uses, strict=True))
-        ctx.uses.clear()
-        return gradients.T @ inputs, None
-
-
-class _Use(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, _token: Tensor, weight: Tensor, uses: list[tuple[Tensor, Tensor]]) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
-        ctx.uses = uses
-        return inputs @ weight.T
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        inputs, weight = ctx.saved_tensors
-        ctx.uses.append((inputs, gradient))
-        return gradient @ weight, weight.new_zeros(()), None, None
-
-
-def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The new hidden state and cell, from gates in torch's order: input, forget, candidate, output."""
-    keep_new, keep_old, candidate, show = gates.chunk(4, dim=1)
-    cell = torch.addcmul(keep_old.sigmoid() * cell, keep_new.sigmoid(), candidate.tanh())
-    return show.sigmoid() * cell.tanh(), cell
+from regionfeat.train.heads.recurrent import Recurrent
 
 
 def biases(cell: nn.LSTMCell) -> Tensor:
@@ -69,7 +16,9 @@ def biases(cell: nn.LSTMCell) -> Tensor:
 
 
 def project_words(embedding: nn.Embedding, words: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """W E y + b, worked out once for each distinct word."""
+    """W E y + b, worked out once for each distinct word. A GPU would be waited for to find those."""
+    if words.is_cuda:
+        return functional.linear(embedding(words), weight, bias)
     distinct, word_of = words.unique(return_inverse=True)
     return functional.linear(embedding(distinct), weight, bias).index_select(0, word_of)
 
@@ -95,13 +44,10 @@ class Attendable(NamedTuple):
     query: Recurrent
     score: Tensor  # (A,)
 
-    def weights(self, hidden: Tensor, image_of: Tensor) -> Tensor:
+    def weights(self, hidden: Tensor, rows: RowsByImage) -> Tensor:
         """softmax_i(w' tanh(W_v v_i + W_h h)): (N, K)."""
-        pairs = self.keys.index_select(0, image_of).add_(self.query(hidden)[:, None]).tanh_()
-        return masked_softmax((pairs @ self.score).to(self.regions.dtype), self.mask[image_of])
-
-    def weighted_sum(self, weights: Tensor, image_of: Tensor) -> Tensor:
-        return RowsByImage(image_of, len(self.regions)).multiply(weights, self.regions)
+        pairs = self.keys.index_select(0, rows.image_of).add_(self.query(hidden)[:, None]).tanh_()
+        return masked_softmax((pairs @ self.score).to(self.regions.dtype), self.mask[rows.image_of])
 
 
 class Attention(nn.Module):

@@ -18,12 +18,13 @@ from regionfeat.data.dataset.reader import Dataset
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.manifests.schemas import Metrics
 from regionfeat.train.answering.objective import report_cut
-from regionfeat.train.batch import END, PADDING, Batch
+from regionfeat.train.batch import END, PADDING, Batch, send
 from regionfeat.train.captioning.attributes import WordBatches
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, without_special_words
 from regionfeat.train.captioning.prediction import CaptionerInputs, by_image, generate_captions
 from regionfeat.train.captioning.search import sample
 from regionfeat.train.captioning.semantic import SemanticAttention
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.inputs.examples import Examples
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.split import Split
@@ -91,13 +92,13 @@ class CaptioningObjective:
     def start_from_prior(self, model: Captioner[Any], device: torch.device) -> None:
         model.start_from_prior(torch.from_numpy(self._word_counts()).to(device))
 
-    def fit_first(self, model: Captioner[Any], device: torch.device) -> None:
+    def fit_first(self, model: Captioner[Any], device: torch.device, arithmetic: Arithmetic) -> None:
         """Semantic attention's attribute predictor is trained before the rest."""
         if isinstance(model, SemanticAttention):
             ranked = np.argsort(-self._word_counts(), kind="stable").tolist()
             barred = _FUNCTION_WORDS.split()
             candidates = [word for word in ranked if word > END and self.vocabulary.words[word] not in barred]
-            model.predictor.fit(torch.tensor(candidates), partial(self._word_batches, device=device))
+            model.predictor.fit(torch.tensor(candidates), partial(self._word_batches, device=device), arithmetic)
 
     def loss(self, model: Captioner[Any], rows: Rows, batch: Batch) -> Tensor:
         if self.reward is None:
@@ -106,7 +107,7 @@ class CaptioningObjective:
         samples, temperature, words = self.settings.samples, self.settings.temperature, self.vocabulary.words
         context, state = model.eval().encode(batch)  # With dropout, the policy scored would not be the one sampled.
         captions = sample(
-            model, context, state, batch.image_of.repeat_interleave(samples), self.settings.most_words, temperature
+            model, context, state, batch.host_image_of.repeat_interleave(samples), self.settings.most_words, temperature
         )
         torch.clear_autocast_cache()  # Its copies of the weights were made for sampling, and would take no gradient.
         decoded = [[words[word] for word in row if word != PADDING] for row in captions.words.tolist()]
@@ -114,7 +115,7 @@ class CaptioningObjective:
         advantages = (rewards - rewards.mean(dim=1, keepdim=True)).flatten() * samples / (samples - 1)
         reading = model.read(context, state, captions)
         log_chances = reading._replace(logits=without_special_words(reading.logits) / temperature).log_likelihoods()
-        gain = (advantages.to(log_chances.device) * log_chances).mean()
+        gain = (send(advantages, log_chances.device) * log_chances).mean()
         return gain.detach() - gain - rewards.mean().item()  # Its value is minus the mean reward.
 
     def validate(self, model: Captioner[Any], device: torch.device, metrics: Metrics) -> Metrics:
@@ -141,6 +142,6 @@ class CaptioningObjective:
             for chosen, batch in images.load(planned, device):
                 said = (itertools.chain.from_iterable(references[row]) for row in sorted(chosen))  # the batch's order
                 words = [torch.tensor([numbers.get(word, PADDING) for word in one], dtype=torch.long) for one in said]
-                yield batch, pad_sequence(words, batch_first=True).to(device)
+                yield batch, send(pad_sequence(words, batch_first=True), device)
 
         return WordBatches(len(planned), loaded())

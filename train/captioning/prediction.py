@@ -72,7 +72,7 @@ def _with_attention(
 ) -> list[Caption]:
     model, batch, _ = decoder
     context, state = model.encode(batch)
-    reading = model.read(context, state, Captions(decoded, torch.arange(len(decoded), device=decoded.device)))
+    reading = model.read(context, state, Captions.decoded(decoded, torch.arange(len(decoded))))
     if model.attends_to not in reading.notes:  # as in a user's own captioner
         return captions
     on_regions, explained = model.attends_to == "regions", []

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch
+from regionfeat.train.batch import END, PADDING, UNKNOWN, Batch, RowsByImage
 from regionfeat.train.captioning.base import Captioner, Captions, State
 
 
@@ -29,11 +29,11 @@ class _Ensemble:
 
     def step(self, parents: Tensor, previous: Tensor, image_of: Tensor) -> Tensor:
         """`parents` are rows of the last step, or at the first step the images."""
-        votes = []
+        votes, rows = [], RowsByImage(image_of, len(self._decoders[0].batch.regions), image_of.device)
         for number, (model, _, own) in enumerate(self._decoders):
             state = tuple(part.index_select(0, parents) for part in self._states[number])
             words = previous if own is None else own[previous]
-            chances, self._states[number] = model.step(self._contexts[number], words, state, image_of)
+            chances, self._states[number] = model.step(self._contexts[number], words, state, rows)
             votes.append(chances if own is None else chances[:, own])  # UNKNOWN's chance is nil
         return votes[0] if len(votes) == 1 else torch.stack(votes).logsumexp(dim=0) - torch.tensor(len(votes)).log()
 
@@ -75,18 +75,22 @@ def beam_search(decoders: Sequence[Decoder], width: int, most_words: int) -> Ten
 def sample(
     model: Captioner[Any], context: Any, state: State, image_of: Tensor, most_words: int, temperature: float
 ) -> Captions:
-    """A caption drawn for each of `image_of`."""
-    words = image_of.new_full((len(image_of), most_words), PADDING)
-    rows, previous = torch.arange(len(image_of), device=image_of.device), torch.full_like(image_of, END)
-    state = tuple(part[image_of] for part in state)
+    """A caption drawn for each of `image_of`, which is on the host."""
+    images, device = len(state[0]), state[0].device
+    words = torch.full((len(image_of), most_words), PADDING, device=device)
+    going, rows = torch.arange(len(image_of), device=device), RowsByImage(image_of, images, device)
+    previous, state = torch.full_like(going, END), tuple(part[rows.image_of] for part in state)
     for step in range(most_words):
-        chances, state = model.step(context, previous, state, image_of[rows])
+        chances, state = model.step(context, previous, state, rows)
         # By the running sum, since `multinomial` draws a random number for every word of the vocabulary.
         totals = (chances / temperature).softmax(dim=1).cumsum(dim=1)
         drawn = torch.searchsorted(totals, torch.rand_like(totals[:, :1]) * totals[:, -1:], right=True)[:, 0]
-        words[rows, step] = previous = drawn.clamp(UNKNOWN + 1, totals.shape[1] - 1)
-        (going,) = (previous != END).nonzero(as_tuple=True)
-        if not len(going):
-            break
-        rows, previous, state = rows[going], previous[going], tuple(part[going] for part in state)
-    return Captions(words, image_of)
+        words[:, step].index_copy_(0, going, previous := drawn.clamp(UNKNOWN + 1, totals.shape[1] - 1))
+        if words.is_cpu:  # A GPU steps the ended captions sooner than it could say which they are.
+            (kept,) = (previous != END).nonzero(as_tuple=True)
+            if not len(kept):
+                break
+            going, previous, state = going[kept], previous[kept], tuple(part[kept] for part in state)
+            rows = RowsByImage(image_of[going], images, device)
+    is_end = (words == END).long()
+    return Captions.decoded(words.masked_fill(is_end.cumsum(dim=1) > is_end, PADDING), image_of)

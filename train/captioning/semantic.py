@@ -23,8 +23,9 @@ from regionfeat.data.setting_types import Magnitude
 from regionfeat.train.batch import PADDING, Batch, RowsByImage
 from regionfeat.train.captioning.attributes import Predictor, attribute_predictor
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
-from regionfeat.train.captioning.layers import Recurrent, biases, lstm, mean_region, scaled_regions
+from regionfeat.train.captioning.layers import biases, mean_region, scaled_regions
 from regionfeat.train.heads.layers import masked_softmax
+from regionfeat.train.heads.recurrent import Recurrent, lstm
 
 _UNDER_THE_ROOT = 1e-3  # or its slope at 0 would be infinite
 
@@ -74,23 +75,23 @@ class SemanticAttention(Captioner[Context]):
         keys = self.input_key(vectors), self.output_key(vectors.tanh())
         return Context(words, vectors, *keys, Recurrent(self.lstm.weight_hh)), state
 
-    def before(self, context: Context, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def before(self, context: Context, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         word = self.embedding(previous)
-        alpha, attended = _attend(context, word, context.input_keys, context.vectors, image_of)
+        alpha, attended = _attend(context, word, context.input_keys, context.vectors, rows)
         mixed = self.input(word + self.input_mix * attended)
         return functional.linear(mixed, self.lstm.weight_ih, biases(self.lstm)), {"input attributes": alpha}
 
-    def recur(self, context: Context, inputs: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State, Notes]:
+    def recur(self, context: Context, inputs: Tensor, state: State, rows: RowsByImage) -> tuple[Tensor, State, Notes]:
         state = lstm(inputs + context.gates(state[0]), state[1])
         return state[0], state, {}
 
-    def after(self, context: Context, outputs: Tensor, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
-        beta, attended = _attend(context, outputs, context.output_keys, context.output_keys, image_of)
+    def after(self, context: Context, outputs: Tensor, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
+        beta, attended = _attend(context, outputs, context.output_keys, context.output_keys, rows)
         mixed = self.output(self.dropout(outputs + self.output_mix * attended))
         return functional.linear(mixed, self.embedding.weight, self.word_bias), {"output attributes": beta}
 
     def penalty(self, context: Context, reading: Reading, log_likelihoods: Tensor) -> Tensor:
-        real = (context.words != PADDING)[reading.captions.image_of[reading.places[0]]]  # (N, A)
+        real = (context.words != PADDING)[reading.image_of[reading.places[0]]]  # (N, A)
         total = torch.zeros_like(log_likelihoods)
         for weights in (reading.notes["input attributes"], reading.notes["output attributes"]):
             spread = ((weights + _UNDER_THE_ROOT).sqrt() * real).sum(dim=1).square()
@@ -98,8 +99,9 @@ class SemanticAttention(Captioner[Context]):
         return self.settings.regulariser * total
 
 
-def _attend(context: Context, queries: Tensor, keys: Tensor, values: Tensor, image_of: Tensor) -> tuple[Tensor, Tensor]:
-    grouped = RowsByImage(image_of, len(keys))
-    scores = grouped.multiply(queries, keys.mT).to(context.vectors.dtype)
-    weights = masked_softmax(scores, (context.words != PADDING)[image_of])
-    return weights, grouped.multiply(weights, values)
+def _attend(
+    context: Context, queries: Tensor, keys: Tensor, values: Tensor, rows: RowsByImage
+) -> tuple[Tensor, Tensor]:
+    scores = rows.multiply(queries, keys.mT).to(context.vectors.dtype)
+    weights = masked_softmax(scores, (context.words != PADDING)[rows.image_of])
+    return weights, rows.multiply(weights, values)

@@ -22,17 +22,16 @@ from torch.nn import functional
 
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Magnitude, Share
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import Batch, RowsByImage
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, Reading, State
 from regionfeat.train.captioning.layers import (
     Attendable,
     Attention,
-    Recurrent,
     biases,
-    lstm,
     mean_region,
     project_words,
 )
+from regionfeat.train.heads.recurrent import Recurrent, lstm
 from regionfeat.train.settings import Width
 
 _BASELINE_STEP = 0.1
@@ -80,19 +79,19 @@ class ShowAttendTell(Captioner[Context]):
         state = self.first_state(mean_region(seen.regions, seen.mask)).tanh().chunk(2, dim=1)
         return Context(seen, draws, for_words, Recurrent(for_regions, self.lstm.weight_hh)), state
 
-    def before(self, context: Context, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def before(self, context: Context, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         return project_words(self.embedding, previous, context.for_words, biases(self.lstm)), {}
 
-    def recur(self, context: Context, inputs: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State, Notes]:
+    def recur(self, context: Context, inputs: Tensor, state: State, rows: RowsByImage) -> tuple[Tensor, State, Notes]:
         hidden, cell = state
-        alpha = context.seen.weights(hidden, image_of)
+        alpha = context.seen.weights(hidden, rows)
         if self.gate is not None:
             weights, notes = alpha * self.gate(hidden).sigmoid(), {"regions": alpha}
         else:
-            drawn = functional.one_hot(self.draw(alpha), alpha.shape[1]).to(alpha.dtype)
-            weights = torch.where(context.draws[image_of, None], drawn, alpha)
+            drawn = torch.zeros_like(alpha).scatter_(1, self.draw(alpha)[:, None], 1)
+            weights = torch.where(context.draws[rows.image_of, None], drawn, alpha)
             notes = {"regions": weights, "alpha": alpha}
-        attended = context.seen.weighted_sum(weights, image_of)
+        attended = rows.multiply(weights, context.seen.regions)
         hidden, cell = lstm(inputs + context.gates(attended, hidden), cell)
         return torch.cat([hidden, attended], dim=1), (hidden, cell), notes
 
@@ -100,12 +99,12 @@ class ShowAttendTell(Captioner[Context]):
         """Outside training, the likeliest region."""
         return torch.multinomial(alpha, 1)[:, 0] if self.training else alpha.argmax(dim=1)
 
-    def after(self, context: Context, outputs: Tensor, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def after(self, context: Context, outputs: Tensor, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         deep = (self.embedding(previous) + self.deep(outputs)).tanh()
         return functional.linear(self.dropout(deep), self.output.weight, self.word_bias), {}
 
     def penalty(self, context: Context, reading: Reading, log_likelihoods: Tensor) -> Tensor:
-        settings, image_of = self.settings, reading.captions.image_of
+        settings, image_of = self.settings, reading.image_of
         if settings.attention == "soft":
             visits = reading.padded(reading.notes["regions"]).sum(dim=1)  # (B, K)
             return settings.coverage * ((1 - visits).square() * context.seen.mask[image_of]).sum(dim=1)

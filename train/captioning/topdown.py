@@ -13,17 +13,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from regionfeat.data.manifests.schemas import Sizes
-from regionfeat.train.batch import Batch
+from regionfeat.train.batch import Batch, RowsByImage
 from regionfeat.train.captioning.base import Captioner, CaptionSettings, Notes, State
 from regionfeat.train.captioning.layers import (
     Attendable,
     Attention,
-    Recurrent,
     biases,
-    lstm,
     mean_region,
     project_words,
 )
+from regionfeat.train.heads.recurrent import Recurrent, lstm
 from regionfeat.train.settings import Width
 
 
@@ -64,17 +63,17 @@ class TopDownCaptioner(Captioner[Context]):
         zeros = mean_gates.new_zeros(len(mean_gates), first.hidden_size)
         return Context(seen, mean_gates, for_words, attending, speaking), (zeros,) * 4
 
-    def before(self, context: Context, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def before(self, context: Context, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         word_gates = project_words(self.embedding, previous, context.for_words)
-        return word_gates + context.mean_gates.index_select(0, image_of), {}
+        return word_gates + context.mean_gates.index_select(0, rows.image_of), {}
 
-    def recur(self, context: Context, inputs: Tensor, state: State, image_of: Tensor) -> tuple[Tensor, State, Notes]:
+    def recur(self, context: Context, inputs: Tensor, state: State, rows: RowsByImage) -> tuple[Tensor, State, Notes]:
         h1, c1, h2, c2 = state
         h1, c1 = lstm(inputs + context.attending(h2, h1), c1)
-        alpha = context.seen.weights(h1, image_of)
-        attended = context.seen.weighted_sum(alpha, image_of)
+        alpha = context.seen.weights(h1, rows)
+        attended = rows.multiply(alpha, context.seen.regions)
         h2, c2 = lstm(context.speaking(attended, h1, h2) + biases(self.language_lstm), c2)
         return h2, (h1, c1, h2, c2), {"regions": alpha}
 
-    def after(self, context: Context, outputs: Tensor, previous: Tensor, image_of: Tensor) -> tuple[Tensor, Notes]:
+    def after(self, context: Context, outputs: Tensor, previous: Tensor, rows: RowsByImage) -> tuple[Tensor, Notes]:
         return functional.linear(self.dropout(outputs), self.output.weight, self.word_bias), {}

@@ -22,8 +22,9 @@ from regionfeat.train.detector.presets import DetectorSettings
 from regionfeat.train.detector.standardising import standardised_inputs
 from regionfeat.train.detector.start import Start
 from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.optimizers import Optimizer
 
-_MOMENTUM, _WEIGHT_DECAY = 0.9, 0.0005
+_WEIGHT_DECAY = 0.0005
 _LOADING_THREADS = 2
 
 
@@ -103,11 +104,9 @@ def run_as_worker(job: Job, device_type: str, rank: int, workers: int) -> None:
         run_steps(job, model, rank, workers)
 
 
-def _optimizer(model: TrainableDetector) -> torch.optim.Optimizer:
-    parameters = model.trained_parameters().values()
-    if model.settings.optimizer == "adam":
-        return torch.optim.Adam(parameters, fused=True)
-    return torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY)
+def _optimizer(model: TrainableDetector) -> Optimizer:
+    method = model.settings.optimizer
+    return Optimizer(method, model.trained_parameters().values(), _WEIGHT_DECAY if method == "sgd" else 0.0)
 
 
 def _draws(job: Job, positions: range) -> Iterator[_Draw]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from regionfeat.data.errors import DamagedError
@@ -15,8 +15,14 @@ from regionfeat.data.io.checksums import BLANK_CHECKSUM, write_with_checksum
 from regionfeat.data.manifests.migrations import upgrade_checkpoint
 from regionfeat.data.manifests.run_files import TRAIN_AGAIN, read_checkpoint, read_metrics, safetensors_header
 from regionfeat.data.manifests.schemas import Metrics
+from regionfeat.train.engine.optimizers import Optimizer
 
 _OPTIMIZER, _RANDOM_STATE = "optimizer/", "random state"
+_TYPE_NAMES = {
+    **{getattr(torch, f"float{bits}"): f"F{bits}" for bits in (16, 32, 64)},
+    **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{torch.uint8: "U8", torch.bool: "BOOL", torch.bfloat16: "BF16", torch.complex64: "C64"},
+}
 
 
 class Position(msgspec.Struct):
@@ -28,11 +34,24 @@ class Position(msgspec.Struct):
 
 
 def save_weights(path: Path, weights: Mapping[str, Tensor], notes: object) -> None:
-    # Copies, because safetensors refuses tensors that share memory, as tied layers and cuDNN's recurrent ones do.
-    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
-    write_with_checksum(
-        path, save(tensors, {"notes": json.dumps(msgspec.to_builtins(notes)), "checksum": BLANK_CHECKSUM})
-    )
+    """A tensor at a time. The library's writer makes two copies of them all, which takes seconds and a gigabyte."""
+    ordered = sorted(weights.items(), key=lambda item: (-item[1].element_size(), item[0]))  # so that each is aligned
+    header: dict[str, object] = {
+        "__metadata__": {"notes": json.dumps(msgspec.to_builtins(notes)), "checksum": BLANK_CHECKSUM}
+    }
+    end = 0
+    for name, tensor in ordered:
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": (start, end)}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    contents = (_bytes(tensor) for _, tensor in ordered)
+    write_with_checksum(path, len(text).to_bytes(8, "little") + text, contents)
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    flat = tensor.detach().cpu().contiguous().flatten()
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data  # One value may have any stride.
 
 
 def load_weights(path: Path, weights: Mapping[str, Tensor], checksum_required: bool = False) -> None:
@@ -40,16 +59,14 @@ def load_weights(path: Path, weights: Mapping[str, Tensor], checksum_required: b
     _fill(weights, _read(path, checksum_required)[0], path)
 
 
-def save_training_state(
-    path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer, position: Position
-) -> None:
+def save_training_state(path: Path, weights: Mapping[str, Tensor], optimizer: Optimizer, position: Position) -> None:
     tensors = {**weights, _RANDOM_STATE: torch.get_rng_state()}
-    for number, state in optimizer.state_dict()["state"].items():
+    for number, state in optimizer.state.items():
         tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
     save_weights(path, tensors, position)
 
 
-def load_training_state(path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer) -> Position:
+def load_training_state(path: Path, weights: Mapping[str, Tensor], optimizer: Optimizer) -> Position:
     tensors, fields = upgrade_checkpoint(*_read(path, checksum_required=False), list(weights))
     _fill(weights, tensors, path)
     state: dict[int, dict[str, Tensor]] = {}
@@ -57,7 +74,8 @@ def load_training_state(path: Path, weights: Mapping[str, Tensor], optimizer: to
         if key.startswith(_OPTIMIZER):
             _, number, name = key.split("/")
             state.setdefault(int(number), {})[name] = tensor
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+    for number_of_parameter, saved in state.items():
+        optimizer.restore(number_of_parameter, saved)
     if _RANDOM_STATE in tensors:
         torch.set_rng_state(tensors[_RANDOM_STATE])
     position = msgspec.convert(fields, Position)

@@ -1,4 +1,4 @@
-"""Where training runs, and in what arithmetic."""
+"""Where training runs."""
 
 import os
 from collections.abc import Iterator
@@ -21,12 +21,6 @@ def require_devices(device: torch.device, workers: int) -> None:
         raise SettingError(f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
     if device.type == "cuda" and workers > (usable_gpus() if device.index is None else 1):
         raise SettingError(f"{workers} workers need a GPU each, and {device} gives fewer; lower --workers")
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Mixed precision is bfloat16, which needs no loss scaling. "auto" takes it on GPUs that have it in hardware."""
-    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16" or (precision == "auto" and native))
 
 
 @contextmanager

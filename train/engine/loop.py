@@ -19,7 +19,9 @@ from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.progress import progress
 from regionfeat.data.manifests.run_files import LAST, has_finished, write_metrics
 from regionfeat.data.manifests.schemas import Metrics
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.engine.checkpoints import Position, load_training_state, save_training_state
+from regionfeat.train.engine.optimizers import Optimizer
 from regionfeat.train.engine.schedules import Schedule
 
 Batch = TypeVar("Batch")
@@ -36,6 +38,7 @@ class Loss(NamedTuple):
 
 class Task(ABC, Generic[Batch]):
     model: nn.Module
+    arithmetic = Arithmetic()  # The loop applies its products, and `losses` its autocast.
     clip: float | None = None  # the gradient's largest norm
     checkpoints_mid_epoch = True  # which needs an epoch's batches to depend on no earlier draw
     logs_each_checkpoint = False
@@ -75,9 +78,7 @@ class Task(ABC, Generic[Batch]):
 class Trainer(Generic[Batch]):
     """Keeps its checkpoint and its metrics in `folder`, if it has one."""
 
-    def __init__(
-        self, task: Task[Batch], optimizer: torch.optim.Optimizer, schedule: Schedule, folder: Path | None = None
-    ) -> None:
+    def __init__(self, task: Task[Batch], optimizer: Optimizer, schedule: Schedule, folder: Path | None = None) -> None:
         self.task, self.optimizer, self.schedule, self.folder = task, optimizer, schedule, folder
         self.position, self.shows_progress = Position(), True
 
@@ -95,7 +96,8 @@ class Trainer(Generic[Batch]):
         while not has_finished(history):
             started, epoch = time.monotonic(), sum(line.epoch is not None for line in history)
             self._train_epoch(epoch)
-            metrics = self.task.validate(self._mean_losses())
+            with self.task.arithmetic.float32_products():
+                metrics = self.task.validate(self._mean_losses())
             history.append(replace(metrics, epoch=epoch + 1, seconds=round(time.monotonic() - started, 2)))
             if epoch + 1 == self.schedule.epochs or self.task.has_stalled(history):
                 history[-1] = replace(history[-1], final=True)
@@ -108,10 +110,11 @@ class Trainer(Generic[Batch]):
         position, task = self.position, self.task
         self.optimizer.zero_grad()
         logged: dict[str, Tensor] = {}
-        for terms, weight in task.losses(batch, position.step):
-            torch.stack(list(terms.values())).sum().backward()
-            for name, term in terms.items():
-                logged[name] = logged.get(name, 0) + term.detach().double() * weight
+        with task.arithmetic.products():
+            for terms, weight in task.losses(batch, position.step):
+                torch.stack(list(terms.values())).sum().backward()
+                for name, term in terms.items():
+                    logged[name] = logged.get(name, 0) + term.detach().double() * weight
         watched = list(logged.values())
         task.combine(watched)
         if task.clip is not None:
@@ -122,9 +125,7 @@ class Trainer(Generic[Batch]):
                 f"training diverged: the loss or its gradient is not finite at step {position.step + 1:,}. "
                 f"{task.divergence_cure}"
             )
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.rate(position.step)
-        self.optimizer.step()
+        self.optimizer.step(self.schedule.rate(position.step))
         position.step += 1
         for name, value in zip(logged, values, strict=False):
             position.sums[name] = position.sums.get(name, 0) + value

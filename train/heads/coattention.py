@@ -23,7 +23,7 @@ from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Count, Magnitude, Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Output, SoftmaxHead
-from regionfeat.train.heads.layers import masked_softmax, unit_scale
+from regionfeat.train.heads.layers import Dropout, masked_softmax, unit_scale
 from regionfeat.train.heads.recurrent import all_states
 from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
@@ -58,7 +58,7 @@ class Level(nn.Module):
     def __init__(self, settings: CoAttentionSettings, level: str) -> None:
         super().__init__()
         self.width = settings.width
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.on_words = settings.attend != "image" and settings.uniform_level != level
         self.on_regions = settings.attend != "question" and settings.uniform_level != level
 
@@ -130,7 +130,7 @@ class CoAttention(SoftmaxHead):
     def __init__(self, settings: CoAttentionSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
         width, self.blind = settings.width, settings.blind
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.word = nn.Linear(sizes.word_width, width)  # so that the embedding can start from word vectors
         self.image = nn.Linear(sizes.features, width)
         self.grams = nn.ModuleList(nn.Linear(n * width, width) for n in ((1, 2, 3) if settings.convolution else (1,)))

@@ -22,7 +22,7 @@ from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import PADDING, Batch, Graphs
 from regionfeat.train.heads.base import Head, Output
-from regionfeat.train.heads.layers import linear, masked_softmax, unit_scale
+from regionfeat.train.heads.layers import Dropout, linear, masked_softmax, unit_scale
 from regionfeat.train.settings import Recipe, Settings, Width, WordCount
 
 MFB_FACTORS = 5
@@ -91,12 +91,12 @@ class Han(Head):
             nn.Sequential(nn.Linear(2 * words, words), nn.ReLU(), nn.Linear(words, words))
             for _ in range(2 if settings.message_passing else 0)  # for the question, and for the image
         )
-        self.input_dropout = nn.Dropout(settings.input_dropout)
+        self.input_dropout = Dropout(settings.input_dropout)
         self.summary = linear(words, width)
         self.symbolic = BilinearAttention(settings, words, words)
         self.visual = BilinearAttention(settings, words, sizes.features) if settings.visual else None
         self.joint = linear(width * (1 + settings.glimpses * (1 + settings.visual)), 4 * width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.classifier = nn.Linear(4 * width, sizes.answers)
 
     def forward(self, batch: Batch) -> Output:
@@ -132,7 +132,8 @@ class Han(Head):
 
 def _neighbour_mean(nodes: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
     totals = torch.zeros_like(nodes).index_add_(0, receivers, nodes.index_select(0, senders))
-    return totals / torch.bincount(receivers, minlength=len(nodes)).clamp(min=1)[:, None]
+    counts = nodes.new_zeros(len(nodes), 1).index_add_(0, receivers, nodes.new_ones(len(receivers), 1))
+    return totals / counts.clamp(min=1)
 
 
 def _project_hyperedges(layer: nn.Linear, words: Tensor, graphs: Graphs, batch: Batch) -> Tensor:

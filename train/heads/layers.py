@@ -1,5 +1,6 @@
 """Pieces that several heads use."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +10,18 @@ from regionfeat.train.batch import Batch
 from regionfeat.train.settings import Settings
 
 _LABEL_SCALE = 0.5  # beside features of scale 1; chosen on held-out COCO-QA images
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, torch takes as long to draw a mask as the layer before it took. numpy's bits are far quicker."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
+            return super().forward(input)
+        bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-input.numel() // 4))
+        is_kept = bits.view(np.uint16)[: input.numel()] >= min(round(self.p * 65536), 65535)
+        mask = torch.from_numpy(is_kept.view(np.uint8)).view(input.shape).to(input.dtype)
+        return input * mask.mul_(1 / (1 - self.p))
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:

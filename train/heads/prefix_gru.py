@@ -49,7 +49,7 @@ class _TreeGru(torch.autograd.Function):
         for level, nodes in enumerate(_levels(parents)):
             before = states[parents[level]]
             if level:
-                torch.addmm(bias, before, weight.T, out=hidden[nodes])
+                hidden[nodes] = functional.linear(before, weight, bias)
             else:  # from the zero state
                 hidden[nodes] = bias
             reset, update, candidate = activations[nodes].chunk(3, dim=1)
@@ -77,7 +77,7 @@ class _TreeGru(torch.autograd.Function):
             torch.mul(d_hidden[nodes, 2 * width :] * hidden[nodes, 2 * width :], 1 - reset, out=d_reset)
             d_hidden[nodes, : 2 * width] = d_gates[nodes, : 2 * width]
             if level:
-                d_states.index_add_(0, parents[level], d_kept.addmm_(d_hidden[nodes], weight))
+                d_states.index_add_(0, parents[level], d_kept.add_(d_hidden[nodes] @ weight))
         later = slice(len(parents[0]), None)
         return d_gates, d_hidden[later].T @ befores[later], d_hidden.sum(dim=0), None
 

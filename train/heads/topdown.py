@@ -21,6 +21,7 @@ from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output
 from regionfeat.train.heads.layers import (
+    Dropout,
     gated_tanh,
     linear,
     masked_softmax,
@@ -63,7 +64,7 @@ class TopDown(Head):
         self.question = _gated_layer(width, width)
         self.image = _gated_layer(features, width)
         self.joint = _gated_layer(width, last_width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.classifier = nn.Linear(last_width, sizes.answers)
 
     def start_from_answers(self, vectors: Tensor) -> None:

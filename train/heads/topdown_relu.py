@@ -8,15 +8,17 @@ With r(x) = relu(W x), every layer weight-normalised by one gain, regions v_i an
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from torch import nn
-from torch.nn.utils.parametrizations import weight_norm
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.data.setting_types import Share
 from regionfeat.train.batch import Batch
 from regionfeat.train.heads.base import Head, Output
-from regionfeat.train.heads.layers import linear, masked_softmax
+from regionfeat.train.heads.layers import Dropout, linear, masked_softmax
 from regionfeat.train.heads.recurrent import last_state
 from regionfeat.train.settings import Recipe, Settings, Width
 
@@ -44,10 +46,10 @@ class TopDownRelu(Head):
         self.question = _relu_layer(width, width)
         self.image = _relu_layer(sizes.features, width)
         self.joint = _relu_layer(width, 2 * width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.classifier = _normalised(nn.Linear(2 * width, sizes.answers))
         # A mask on each factor drops each product at the full rate, and the (B, K, H) products are never formed.
-        self.factor_dropout = nn.Dropout(1 - (1 - settings.attention_dropout) ** 0.5)
+        self.factor_dropout = Dropout(1 - (1 - settings.attention_dropout) ** 0.5)
 
     def forward(self, batch: Batch) -> Output:
         question = last_state(self.gru, self.embedding, batch)  # (B, H)
@@ -64,5 +66,30 @@ def _relu_layer(inputs: int, outputs: int) -> nn.Module:
 
 
 def _normalised(layer: nn.Linear) -> nn.Linear:
-    """W = g V / |V|, with one gain g for the whole matrix."""
-    return weight_norm(layer, dim=-1)
+    register_parametrization(layer, "weight", _WeightNorm())
+    return layer
+
+
+class _WeightNorm(nn.Module):
+    """W = g V / |V|, with one gain g for the whole matrix. torch's own passes over V twice as often."""
+
+    def forward(self, gain: Tensor, direction: Tensor) -> Tensor:
+        return _Normalise.apply(gain, direction)
+
+    def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return weight.norm(), weight
+
+
+class _Normalise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gain: Tensor, direction: Tensor) -> Tensor:
+        with torch.autocast(direction.device.type, enabled=False):
+            norm = direction.flatten().dot(direction.flatten()).sqrt()
+        ctx.save_for_backward(gain, direction, norm)
+        return direction * (gain / norm)
+
+    @staticmethod
+    def backward(ctx: Any, d_weight: Tensor) -> tuple[Tensor, Tensor]:
+        gain, direction, norm = ctx.saved_tensors
+        d_gain = d_weight.flatten().dot(direction.flatten()) / norm
+        return d_gain, (d_weight * (gain / norm)).addcmul_(direction, -d_gain * gain / norm**2)

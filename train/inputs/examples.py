@@ -18,6 +18,7 @@ from regionfeat.data.dataset.word_columns import words_of_texts
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.prefetch import look_ahead
 from regionfeat.data.regions import Regions
+from regionfeat.extract.hardware import share_of_cores
 from regionfeat.train.batch import PADDING, UNKNOWN, Batch
 from regionfeat.train.inputs.collate import pad
 from regionfeat.train.inputs.graphs import SceneGraphs, no_graphs, question_graphs
@@ -29,7 +30,7 @@ from regionfeat.train.settings import Settings
 
 BLIND_FEATURE_WIDTH = 1  # a blind head sees the same one-number region in every image
 
-_READING_THREADS = {"cpu": 1, "cuda": 4}
+_MOST_READING_THREADS = {"cpu": 2, "cuda": 4}
 # More of one image's questions in a batch would save little more time, and would make the gradient noisier.
 _MOST_TOGETHER = 8
 _BLANK = Regions("", 1, 1, np.ones((1, BLIND_FEATURE_WIDTH), np.float32), np.array([[0, 0, 1, 1]], np.float32))
@@ -117,7 +118,15 @@ class Examples:
 
     def load(self, batches: Sequence[Rows], device: torch.device) -> Iterator[tuple[Rows, Batch]]:
         """Read batches ahead of their use."""
-        for rows, batch in look_ahead(self._batch, batches, _READING_THREADS[device.type]):
+
+        def read(rows: Rows) -> Batch:
+            batch = self._batch(rows)
+            if device.type != "cuda":
+                return batch
+            with torch.cuda.device(device):  # or pinning would open the first GPU too
+                return dataclasses.replace(batch, regions=batch.regions.pin_memory())
+
+        for rows, batch in look_ahead(read, batches, min(_MOST_READING_THREADS[device.type], share_of_cores(1))):
             yield rows, batch.result().to(device)
 
     def targets(self, rows: Rows, device: torch.device) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from regionfeat.train.batch import send
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.scoring.accuracy import credit
@@ -40,7 +41,9 @@ class Targets:
             torch.from_numpy(questions * self._width + answers),
             torch.zeros(len(rows) * self._width, device=device),
         )
-        return flat.scatter_(0, places.to(device), torch.from_numpy(credits).to(device)).view(len(rows), self._width)
+        return flat.scatter_(0, send(places, device), send(torch.from_numpy(credits), device)).view(
+            len(rows), self._width
+        )
 
     @cached_property
     def means(self) -> MeanCredits:

@@ -16,6 +16,7 @@ from regionfeat.graphs.relations.geometry import mirrored, pair_geometry
 from regionfeat.graphs.relations.head import LABEL_WIDTH, UNKNOWN, RelationHead
 from regionfeat.graphs.relations.words import label_vectors
 from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.optimizers import Optimizer
 from regionfeat.train.engine.schedules import Schedule
 from regionfeat.train.relations.corpus import Corpus, UnrelatedPairs
 
@@ -55,7 +56,7 @@ class RelationTask(Task[tuple[Tensor, Tensor]]):
         head.related_share.fill_(self._unrelated.related / max(self._unrelated.related + self._unrelated.count, 1))
 
     def fit(self, epochs: int, folder: Path) -> None:
-        optimizer = torch.optim.AdamW(self.model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+        optimizer = Optimizer("adam", self.model.parameters(), _WEIGHT_DECAY)
         steps = math.ceil(len(self._corpus.relations) / self._batch_size)
         trainer = Trainer(self, optimizer, Schedule(_LEARNING_RATE, "cosine", steps, epochs), folder)
         trainer.resume(folder)

@@ -15,6 +15,7 @@ from regionfeat.data.io.files import new_file_path
 from regionfeat.data.io.locations import Paths, as_paths
 from regionfeat.data.manifests.run_files import early_stop
 from regionfeat.data.manifests.schemas import partial_fact
+from regionfeat.train.engine.arithmetic import choose_arithmetic
 from regionfeat.train.engine.devices import training_device
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
@@ -72,15 +73,16 @@ def evaluate_run(
             _log.warning("Warning: %s %s; the same `train` would finish it", run.path, stop)
     gaps = [gap for run in members for gap in run.gaps()]
     gaps += [f"{questions.path.resolve().name}: {reason}" for reason in questions.gaps]
-    if questions.task == "captioning":
-        facts = caption_scores(members, questions, file, beam, java)
-    else:
-        # Of GQA's 14 million questions, only a million are scored.
-        rows = np.arange(len(questions)) if file else np.flatnonzero(questions.scored())
-        predicted = answers_to(members, questions, None if len(rows) == len(questions) else rows)
-        if file:
-            write_answers(file, questions, predicted)
-        facts = _answer_facts(members, questions, rows, predicted.answers, closeness)
+    with choose_arithmetic("fp32", place, members[0].model).products():
+        if questions.task == "captioning":
+            facts = caption_scores(members, questions, file, beam, java)
+        else:
+            # Of GQA's 14 million questions, only a million are scored.
+            rows = np.arange(len(questions)) if file else np.flatnonzero(questions.scored())
+            predicted = answers_to(members, questions, None if len(rows) == len(questions) else rows)
+            if file:
+                write_answers(file, questions, predicted)
+            facts = _answer_facts(members, questions, rows, predicted.answers, closeness)
     if left_out := questions.manifest.annotations.without_image:
         facts["left_out_without_image"] = left_out
     facts["head"] = "+".join(run.manifest.head for run in members)

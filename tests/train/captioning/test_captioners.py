@@ -12,6 +12,7 @@ from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import END, PADDING, Batch
 from regionfeat.train.captioning.attributes import WordBatches, attribute_predictor
 from regionfeat.train.captioning.search import Decoder, beam_search, sample
+from regionfeat.train.engine.arithmetic import Arithmetic
 from regionfeat.train.models import CAPTIONERS
 
 SIZES = Sizes(words=6, word_width=5, features=7, answers=0)
@@ -167,7 +168,9 @@ def test_attributes_are_learned_but_never_from_an_images_own_captions(kind):
 
     def scores_after(words):
         predictor = attribute_predictor(kind, Sizes(8, 5, 32, 0, images=200), most=1)
-        predictor.fit(torch.arange(3, 8), lambda passes: WordBatches(passes**2, iter([(batch, words)] * passes**2)))
+        predictor.fit(
+            torch.arange(3, 8), lambda passes: WordBatches(passes**2, iter([(batch, words)] * passes**2)), Arithmetic()
+        )
         assert (predictor(batch)[:, 0] == 3 + topics).float().mean() > 0.95
         return predictor.scores(batch)
 

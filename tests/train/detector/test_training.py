@@ -293,8 +293,8 @@ def test_a_stopped_folder_of_version_1_resumes(train_briefly, unbroken, tmp_path
     def save_as_version_1(path, weights, optimizer, position):
         if position.step == steps:
             tensors = {name: weight.detach() for name, weight in weights.items()}
-            for name, weight in weights.items():
-                moments = optimizer.state[weight]
+            for number, name in enumerate(weights):
+                moments = optimizer.state[number]
                 tensors |= {f"{name}/{key}": moment for key, moment in moments.items()}
             notes = {"step": str(steps), "moments": json.dumps(list(moments))}
             save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, notes)

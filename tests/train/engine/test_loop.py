@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from regionfeat.data.manifests.run_files import read_metrics
 from regionfeat.train.engine.loop import Loss, Task, Trainer
+from regionfeat.train.engine.optimizers import Optimizer
 from regionfeat.train.engine.schedules import Schedule
 from tests.train.runs import stopped_at, watched_steps
 
@@ -45,7 +46,7 @@ class Regression(Task):
 
 def fit(model, piece=BATCH, folder=None):
     schedule = Schedule(RATE, "linear", STEPS, EPOCHS)
-    trainer = Trainer(Regression(model, piece), torch.optim.Adam(model.parameters()), schedule, folder)
+    trainer = Trainer(Regression(model, piece), Optimizer("adam", model.parameters()), schedule, folder)
     if folder:
         trainer.resume(folder)
     return trainer.fit()
