@@ -3,9 +3,9 @@
 import gc
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -39,8 +39,7 @@ def import_quickly(*modules: str) -> None:
 def call(name: str, *arguments: object) -> Any:
     """MODULE.FUNCTION of this package, by name, so that only the process which runs it imports it."""
     module, _, function = name.rpartition(".")
-    import_quickly(f"benchmarks.{module}")
-    return getattr(sys.modules[f"benchmarks.{module}"], function)(*arguments)
+    return getattr(import_module(f"benchmarks.{module}"), function)(*arguments)
 
 
 class BaselineProcess(ProcessPoolExecutor):

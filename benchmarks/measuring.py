@@ -2,11 +2,13 @@
 
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +28,15 @@ def seconds(function: Callable[[], object]) -> float:
 def warm_seconds(function: Callable[[], object]) -> float:
     function()
     return seconds(function)
+
+
+def copy_seconds(folder: Path) -> float:
+    """To the same disk, until it is all there."""
+    os.sync()
+    elapsed = seconds(partial(shutil.copytree, folder, copy := folder.with_name("copy"))) + seconds(os.sync)
+    shutil.rmtree(copy)
+    os.sync()
+    return elapsed
 
 
 def time_command(

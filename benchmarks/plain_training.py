@@ -1,6 +1,7 @@
 """The usual training loop around a head's plain form, in float32, on freely shuffled batches that are in memory."""
 
 import dataclasses
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -51,5 +52,6 @@ def epoch_seconds(run: Path, dataset: Path, device: str = "cpu") -> float:
 
     order = np.random.default_rng(0).permutation(len(examples))
     batches = list(examples.load(list(np.resize(order, (_WARM_UP_STEPS + _TIMED_STEPS, recipe.batch_size))), place))
+    gc.freeze()
     times = [seconds(partial(step, *batch)) for batch in batches]
     return float(np.median(times[_WARM_UP_STEPS:])) * len(examples) / recipe.batch_size

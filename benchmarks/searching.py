@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import synthetic
-from benchmarks.measuring import machine, seconds, time_command
+from benchmarks.measuring import copy_seconds, machine, seconds, time_command
 from regionfeat import Regions, open_store
 from regionfeat.data.io.files import remove
 from regionfeat.graphs.scene import geometric_scene_graph
@@ -36,14 +36,13 @@ def time_find(store: Path) -> None:
 
 
 def time_select(store: Path, what: str, *options: object) -> None:
-    out, copy = store.with_name("selected"), store.with_name("copy")
+    out = store.with_name("selected")
     os.sync()
     selecting = time_command("select", store, "--out", out, *options).seconds
-    copying = seconds(lambda: subprocess.run(["sh", "-c", 'cp -r "$0" "$1" && sync -f "$1"', out, copy], check=True))
+    copying = copy_seconds(out)
     size = _bytes(out) / 1e9
     print(f"select {what}, {size:.1f} GB: {selecting:.1f} s, {selecting / copying:.2f} times a copy's {copying:.1f} s")
     remove(out)
-    remove(copy)
 
 
 def _bytes(folder: Path) -> int:

@@ -105,6 +105,7 @@ def _run(folder: Path) -> Facts:
         "fingerprint": digest(manifest.fingerprint),
         "sizes": manifest.sizes,
         "schedule": manifest.schedule,
+        **_those_set(precision=manifest.precision),
         "settings": manifest.settings,
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -137,3 +138,15 @@ OPTIONAL_COLUMNS = {
     "attribute_ids": np.dtype("<i4"),
     "attribute_scores": np.dtype("<f4"),
 }
+
+
+def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
+    """numpy widens float16 a value at a time, five times as slowly as it looks them up."""
+    if values.dtype == np.float16:
+        return _every_float16().take(values.view(np.uint16), mode="wrap")
+    return values.astype(np.float32, copy=False)
+
+
+@cache
+def _every_float16() -> NDArray[np.float32]:
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

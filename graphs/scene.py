@@ -1,5 +1,7 @@
 """A scene graph from regions alone: confident objects, their confident attributes, and how their boxes lie."""
 
+from operator import itemgetter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,18 +41,18 @@ def region_scores(regions: Regions) -> NDArray[np.float32]:
 
 def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: list[int]) -> tuple[Relation, ...]:
     """One edge for a pair, from the smaller box to the larger, as people say "the cup is left of the laptop"."""
-    lows, highs = boxes[:, :2], boxes[:, 2:]
+    lows, highs = np.ascontiguousarray(boxes.T).reshape(2, 2, len(boxes))  # (2, N): across, and down
     sides = np.maximum(highs - lows, 1e-6)
-    areas, centres = sides.prod(axis=1), (lows + highs) / 2
-    # Subjects run down the first axis and objects along the second. A negative extent is a gap.
-    extents = np.minimum(highs[:, None], highs) - np.maximum(lows[:, None], lows)  # (N, N, 2)
-    overlaps = extents.clip(min=0).prod(axis=2)
-    mean_sides = (sides[:, None] + sides) / 2
-    offsets = (centres[:, None] - centres) / mean_sides  # 1 where the boxes just touch
+    areas, centres = sides[0] * sides[1], (lows + highs) / 2
+    # Subjects run down the rows and objects along them. A negative extent is a gap.
+    extents = np.minimum(highs[..., None], highs[:, None]) - np.maximum(lows[..., None], lows[:, None])  # (2, N, N)
+    overlaps = np.maximum(extents[0], 0) * np.maximum(extents[1], 0)
+    mean_sides = (sides[..., None] + sides[:, None]) / 2
+    offsets = (centres[..., None] - centres[:, None]) / mean_sides  # 1 where the boxes just touch
 
-    sideways = np.abs(offsets[..., 0]) >= np.abs(offsets[..., 1])
-    predicates = np.where(sideways, 1 + (offsets[..., 0] > 0), 3 + (offsets[..., 1] > 0))
-    distances = np.abs(offsets).max(axis=2)
+    across, down = np.abs(offsets)
+    predicates = np.where(across >= down, 1 + (offsets[0] > 0), 3 + (offsets[1] > 0))
+    distances = np.maximum(across, down)
     clarity = np.minimum(distances, 1 / np.maximum(distances, 1))  # best for neighbours that touch
     inside = overlaps >= _INSIDE_SHARE * areas[:, None]
     predicates[inside] = 0
@@ -61,10 +63,14 @@ def _relations(boxes: NDArray[np.float64], scores: NDArray[np.float64], rows: li
     strengths = scores[:, None] * scores * clarity * (distinct & (order[:, None] < order))
 
     targets = np.argsort(-strengths, axis=1, kind="stable")[:, :MOST_PER_SUBJECT]
-    relations = [
-        Relation(rows[subject], PREDICATES[predicates[subject, target]], rows[target], round(strength, 4))
-        for subject, best in enumerate(targets.tolist())
-        for target in best
-        if (strength := strengths.item(subject, target)) >= 1e-4
+    best = np.take_along_axis(strengths, targets, axis=1).tolist()
+    edges = [
+        (round(strength, 4), subject, target)
+        for subject, own in enumerate(targets.tolist())
+        for target, strength in zip(own, best[subject], strict=True)
+        if strength >= 1e-4
     ]
-    return tuple(sorted(relations, key=lambda relation: -relation.score)[:MOST_RELATIONS])
+    return tuple(
+        Relation(rows[subject], PREDICATES[predicates[subject, target]], rows[target], score)
+        for score, subject, target in sorted(edges, key=itemgetter(0), reverse=True)[:MOST_RELATIONS]
+    )

@@ -16,7 +16,7 @@ from .extract.weights.offline_copy import download_weights as download_weights
 from .pages.viewing import write_page as write_page
 from .pipelines.export.plan import export as export
 from .pipelines.extract.plan import extract_images as extract_images
-from .pipelines.importing import import_features as import_features
+from .pipelines.importing.plan import import_features as import_features
 from .pipelines.prepare.plan import prepare_dataset as prepare_dataset
 from .pipelines.relating import relate_store as relate_store
 from .pipelines.selecting import select_images as select_images

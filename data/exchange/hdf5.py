@@ -19,7 +19,7 @@ from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.sizes import corners_and_sides
 from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
 from regionfeat.data.io.files import NewFiles, read_json
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 from regionfeat.data.store.reader import Store
 
 _INDEX_SUFFIX = "_imgid2idx.pkl"
@@ -101,7 +101,7 @@ class Hdf5Writer(OneFileWriter):
 
 def _arrays(regions: Regions) -> dict[str, Any]:
     return {
-        "image_features": regions.features.astype("<f4", copy=False),
+        "image_features": as_float32(regions.features),
         "image_bb": regions.boxes,
         "spatial_features": corners_and_sides(regions),
         _SIZES: np.array([[regions.width, regions.height]], "<i4"),

@@ -15,7 +15,7 @@ from regionfeat.data.exchange.probabilities import best_objects
 from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.exchange.writing import ExportPart, OneFileWriter
 from regionfeat.data.io.files import NewFiles
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 from regionfeat.data.store.reader import Store
 
 _FEATURES = "_features"
@@ -52,7 +52,7 @@ class M2Writer(OneFileWriter):
         draft = self.draft(files.folder)
         with h5py.File(draft, locking=False) as layout, draft.open("r+b") as file:
             for name, regions in zip(part.names, records, strict=True):
-                features, extras = regions.features.astype("<f4", copy=False), np.empty(len(regions), _EXTRAS)
+                features, extras = as_float32(regions.features), np.empty(len(regions), _EXTRAS)
                 for key, value in {"width": regions.width, "height": regions.height, **filled_columns(regions)}.items():
                     extras[key] = value
                 arrays = {"features": features, "boxes": regions.boxes, "extras": extras}

@@ -19,7 +19,7 @@ from regionfeat.data.exchange.raw_arrays import decode_matrix, decode_shaped
 from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
 from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, Want
 from regionfeat.data.io.files import NewFiles
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 from regionfeat.data.store.reader import Store
 from regionfeat.data.store.shards import open_lmdb, put_all, writing_lmdb
 
@@ -99,7 +99,7 @@ def _write(folder: Path, pairs: list[tuple[bytes, bytes]]) -> None:
 
 def _shared_fields(regions: Regions) -> dict[str, Any]:
     columns = {name: getattr(regions, name) for name in OPTIONAL_COLUMNS}
-    return {"features": regions.features.astype(np.float32, copy=False), "num_boxes": len(regions), **columns}
+    return {"features": as_float32(regions.features), "num_boxes": len(regions), **columns}
 
 
 def data_file(path: Path) -> Path:

@@ -1,8 +1,11 @@
 """mmf's NAME.npy with NAME_info.npy, and the one pickled dict that ViLBERT's extractor saves."""
 
+import io
+import math
 import re
-from collections.abc import Iterator
-from functools import partial
+import zipfile
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,14 +17,50 @@ from regionfeat.data.exchange.reading import Row, attempt
 from regionfeat.data.regions import Regions
 
 _INFO = "_info.npy"
+_KEPT_HEADERS = 1024  # They repeat from image to image, and numpy takes longer over one than over the array.
 
 
-def read_array(file: IO[bytes]) -> Any:
+def read_array(content: bytes) -> Any:
     """As `numpy.load`, but an object array goes through our own unpickler."""
-    if _is_pickled(file):
-        return load_plain(file.read())
-    file.seek(0)
-    return np.lib.format.read_array(file)
+    start = _data_start(content)
+    shape, is_by_columns, dtype = _parsed(content[:start])
+    if dtype.hasobject:
+        return load_plain(content[start:])
+    return np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape, order="F" if is_by_columns else "C")
+
+
+def npy_bytes(value: Any) -> bytes:
+    """As `numpy.save` writes it."""
+    array = np.asarray(value)
+    is_by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
+    return _header(array.shape, is_by_columns, array.dtype) + array.tobytes("F" if is_by_columns else "C")
+
+
+def _data_start(content: bytes) -> int:
+    """After the magic string and the version comes the header's length: two bytes in version 1, and four later."""
+    end = 10 if content[6:7] == b"\x01" else 12
+    return end + int.from_bytes(content[8:end], "little")
+
+
+@lru_cache(maxsize=_KEPT_HEADERS)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    major, _ = np.lib.format.read_magic(file := io.BytesIO(header))
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
+
+
+@lru_cache(maxsize=_KEPT_HEADERS)
+def _header(shape: tuple[int, ...], is_by_columns: bool, dtype: np.dtype[Any]) -> bytes:
+    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": is_by_columns, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), fields)
+    return file.getvalue()
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+    """As `numpy.savez`, in half the time."""
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), npy_bytes(array))
+    path.write_bytes(content.getbuffer())
 
 
 def hold_records(paths: list[Path]) -> bool:
@@ -52,7 +91,6 @@ def _fields(path: Path) -> dict[str, Any]:
             raise ValueError(f"it is a bare array, with no boxes or image ids; mmf's would have {info.name} beside it")
     record: dict[str, Any] = {}
     for source in filter(Path.exists, (info, path)):
-        with source.open("rb") as file:
-            content = read_array(file)
+        content = read_array(source.read_bytes())
         record |= content if isinstance(content, dict) else {"features": content}
     return record_fields(record)

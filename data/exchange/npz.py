@@ -1,5 +1,6 @@
 """One file an image: our own plain layout, openvqa's two, and ImageCaptioning.pytorch's three folders."""
 
+import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +12,11 @@ import numpy as np
 
 from regionfeat.data.exchange import uniter
 from regionfeat.data.exchange.naming import stems, trailing_numbers
-from regionfeat.data.exchange.npy import read_array
+from regionfeat.data.exchange.npy import npy_bytes, read_array, write_npz
 from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
 from regionfeat.data.exchange.writing import ExportPart, Writer, optional_arrays
 from regionfeat.data.io.files import NewFiles
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 
 _LARGEST_ARRAY = 1 << 28
 # bottom-up-attention.pytorch's names.
@@ -42,17 +43,16 @@ class NpzWriter(Writer):
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         for name, regions in zip(part.names, records, strict=True):
             for file_name, content in self._files(name, regions).items():
-                with files.create(file_name).open("wb") as file:
-                    if isinstance(content, dict):
-                        np.savez(file, **content, **optional_arrays(regions))
-                    else:
-                        np.save(file, content)
+                if isinstance(content, dict):
+                    write_npz(files.create(file_name), content | optional_arrays(regions))
+                else:
+                    files.create(file_name).write_bytes(npy_bytes(content))
 
     def _files(self, name: str, regions: Regions) -> dict[str, Any]:
         boxes, sizes = regions.boxes, {"width": regions.width, "height": regions.height}
         if self.layout == "plain":
             return {f"{name}.npz": {"id": regions.id, "features": regions.features, "boxes": boxes, **sizes}}
-        features = regions.features.astype(np.float32, copy=False)
+        features = as_float32(regions.features)
         if self.layout == "openvqa":
             sizes = {"image_w": regions.width, "image_h": regions.height, "num_bbox": len(regions)}
             return {f"{name}.jpg.npz": {"x": features.T, "bbox": boxes, **sizes}}
@@ -73,7 +73,8 @@ def read(path: Path) -> Iterator[Row]:
 
 def _fields(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     """Leaves the file's contents in `record`."""
-    with zipfile.ZipFile(path) as archive:
+    is_small = path.stat().st_size <= _LARGEST_ARRAY  # zipfile is twice as quick in memory
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes()) if is_small else path) as archive:
         record |= {member.filename.removesuffix(".npy"): _array(archive, member) for member in archive.infolist()}
     record |= {**record.get("info", {}), **record}
     if "norm_bb" in record:
@@ -101,5 +102,4 @@ def _fields(path: Path, record: dict[str, Any]) -> dict[str, Any]:
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if member.file_size > _LARGEST_ARRAY:
         raise ValueError(f"its {member.filename} is over the limit of {_LARGEST_ARRAY >> 20} MB")
-    with archive.open(member) as file:
-        return read_array(file)
+    return read_array(archive.read(member))

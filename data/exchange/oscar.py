@@ -2,14 +2,14 @@
 
 import itertools
 import json
+import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pybase64
 from numpy.typing import NDArray
@@ -22,8 +22,9 @@ from regionfeat.data.exchange.sizes import are_shares, corners_and_sides
 from regionfeat.data.exchange.tsv_lines import Line, read_lines, text, whole_number
 from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
 from regionfeat.data.io.files import NewFiles
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 from regionfeat.data.store.reader import Store
+from regionfeat.data.store.records import decode_json
 
 _KINDS = ("feature", "label", "hw")
 _NAME = re.compile(r"(|.*[._])(features?|predictions|labels?|hw|img|linelist)\.tsv")
@@ -33,9 +34,10 @@ _SLACK = 0.05  # in a share, since some writers count both end pixels
 
 
 class OscarWriter(OneFileWriter):
-    """The draft is a folder of pieces."""
+    """The draft is a folder: the features, each part's after the last's, and a piece of the small files for each."""
 
     file_name = "all.feature.tsv"
+    one_worker = True
     patterns = (*(f"all.{kind}.{suffix}" for kind in _KINDS for suffix in ("tsv", "lineidx")), "all.yaml")
 
     def __init__(self, store: Store, layout: str | None, features: bool) -> None:
@@ -45,34 +47,46 @@ class OscarWriter(OneFileWriter):
     def names(self, image_ids: Sequence[str]) -> list[str]:
         return numbers_or_stems(image_ids)
 
+    def file_in(self, draft: Path) -> Path:
+        return draft / "features"
+
     def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         draft.mkdir()
+        self.file_in(draft).touch()
 
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
-        stem = f"{self.draft(files.folder).name}/{part.number:09}"
-        with ExitStack() as stack:
-            pieces = [stack.enter_context(files.create(f"{stem}.{kind}").open("wb")) for kind in _KINDS]
+        draft = self.draft(files.folder)
+        lines: dict[str, list[str]] = {"label": [], "hw": [], "ends": []}
+        with self.file_in(draft).open("r+b") as file:
+            file.seek(int((draft / f"{part.number - 1:09}.ends").read_text().split()[-1]) if part.number else 0)
             for name, regions in zip(part.names, records, strict=True):
-                size = [{"height": regions.height, "width": regions.width}]
-                values = _feature_cell(regions), _tags(regions, part.classifier), size
-                for piece, value in zip(pieces, values, strict=True):
-                    piece.write(f"{name}\t{json.dumps(value)}\n".encode())
+                file.writelines(_feature_line(name, regions))
+                lines["ends"].append(f"{file.tell()}\n")
+                lines["label"].append(f"{name}\t{json.dumps(_tags(regions, part.classifier))}\n")
+                lines["hw"].append(f"{name}\t{json.dumps([{'height': regions.height, 'width': regions.width}])}\n")
+            file.flush()
+            os.fsync(file)
+        for kind, piece in lines.items():
+            files.create(f"{draft.name}/{part.number:09}.{kind}").write_bytes("".join(piece).encode())
 
     def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
-        for kind in _KINDS:
+        ends = {"feature": [int(end) for path in sorted(draft.glob("*.ends")) for end in path.read_text().split()]}
+        for kind in _KINDS[1:]:
             with (joined := files.create(f"all.{kind}.tsv")).open("wb") as file:
-                for path in sorted(draft.glob(f"*.{kind}")):
-                    with path.open("rb") as piece:
-                        shutil.copyfileobj(piece, file)
-            files.create(f"all.{kind}.lineidx").write_text("".join(f"{line.offset}\n" for line in read_lines(joined)))
+                file.writelines(path.read_bytes() for path in sorted(draft.glob(f"*.{kind}")))
+            with joined.open("rb") as written:
+                ends[kind] = list(itertools.accumulate(map(len, written)))
+        for kind in _KINDS:
+            files.create(f"all.{kind}.lineidx").write_text("".join(f"{start}\n" for start in [0, *ends[kind][:-1]]))
         files.create("all.yaml").write_text("".join(f"{kind}: all.{kind}.tsv\n" for kind in _KINDS))
 
 
-def _feature_cell(regions: Regions) -> dict[str, Any]:
-    """Oscar reads the first two keys. The rest bring the image back whole."""
-    features = encode(np.hstack([regions.features, corners_and_sides(regions)]), "<f4").decode()
-    arrays = {name: array.tolist() for name, array in {"boxes": regions.boxes, **optional_arrays(regions)}.items()}
-    return {"num_boxes": len(regions), "features": features, "width": regions.width, "height": regions.height, **arrays}
+def _feature_line(name: str, regions: Regions) -> list[bytes]:
+    """Oscar reads the first two keys. The rest bring the image back whole. Base64 needs no search for escapes."""
+    features = encode(np.hstack([as_float32(regions.features), corners_and_sides(regions)]), "<f4")
+    arrays = {key: array.tolist() for key, array in {"boxes": regions.boxes, **optional_arrays(regions)}.items()}
+    rest = msgspec.json.encode({"width": regions.width, "height": regions.height, **arrays})
+    return [f'{name}\t{{"num_boxes": {len(regions)}, "features": "'.encode(), features, b'", ', rest[1:], b"\n"]
 
 
 def _tags(regions: Regions, classifier: Classifier | None) -> list[dict[str, Any]]:
@@ -125,11 +139,13 @@ def _siblings(path: Path, kinds: Sequence[str]) -> list[Path]:
 
 
 def _fields(line: Line, sides: dict[Path, dict[str | None, int]]) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
+    facts = _facts(line.cells, "it")
+    if {"features", "boxes", "width"} <= facts.keys():  # our own
+        own = {name: facts.get(name) for name in ("boxes", "width", "height", *OPTIONAL_COLUMNS)}
+        return {"features": decode_matrix(facts["features"], "features", int(facts["num_boxes"]), "<f4")[:, :-6], **own}
     for side, offsets in sides.items():
         if line.id in offsets:
             facts = _facts(next(read_lines(side, offsets[line.id])).cells, side.name) | facts
-    facts |= _facts(line.cells, "it")
     objects = facts.get("objects") or []
     if "features" in facts:
         features = decode_matrix(facts["features"], "features", int(facts["num_boxes"]))
@@ -137,9 +153,6 @@ def _fields(line: Line, sides: dict[Path, dict[str | None, int]]) -> dict[str, A
         features = decode_matrix(_joined(objects), "features", len(objects))
     else:
         raise KeyError("features")
-    if "boxes" in facts and "width" in facts:  # our own
-        own = {name: facts.get(name) for name in ("boxes", "width", "height", *OPTIONAL_COLUMNS)}
-        return {"features": features[:, :-6], **own}
 
     rects = _column(objects, "rect") if len(objects) == len(features) else None
     labels = {"object_scores": _column(objects, "conf"), "classes": _column(objects, "class")}
@@ -165,7 +178,7 @@ def _facts(cells: list[memoryview], owner: str) -> dict[str, Any]:
     if size := re.fullmatch(rb"([0-9]+) ([0-9]+)", cell):
         return {"height": int(size[1]), "width": int(size[2])}
     try:
-        value = json.loads(cell.replace(b'""', b'"') if cell.startswith((b'{""', b'[{""')) else cell)  # as csv quotes
+        value = decode_json(cell.replace(b'""', b'"') if cell.startswith((b'{""', b'[{""')) else cell)  # as csv quotes
     except ValueError:
         raise ValueError(f"{owner} has JSON that is cut short or garbled") from None
     if isinstance(value, list):

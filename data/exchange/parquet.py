@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -94,21 +95,30 @@ def read(path: Path) -> Iterator[Row]:
         key = "image" if "hyperedges" in present else "id"
         if absent := [name for name in (key, "width", "height", *_MATRICES) if name not in present]:
             raise RegionfeatError(f"it has no column {absent[0]}")
-        small = [name for name in (key, "width", "height", "scene_graph", *OPTIONAL_COLUMNS) if name in present]
+        small = [name for name in (key, "width", "height", "scene_graph") if name in present]
+        arrays = [name for name in (*OPTIONAL_COLUMNS, *_MATRICES) if name in present]
+        # A group at a time, or pyarrow keeps all that it has read.
+        batches = (
+            batch
+            for group in range(file.num_row_groups)
+            for batch in file.iter_batches(_GROUP_ROWS, [group], small + arrays, use_threads=False)
+        )
         numbers = itertools.count()
-        for group in range(file.num_row_groups):  # one at a time, or pyarrow keeps all that it has read
-            for batch in file.iter_batches(_GROUP_ROWS, [group], [*small, *_MATRICES]):
+        with closing(look_ahead(lambda _: next(batches, None), itertools.count(), threads=1)) as ahead:
+            while (batch := next(ahead)[1].result()) is not None:
                 for row, fields in enumerate(batch.select(small).to_pylist()):
                     image_id = None if fields[key] is None else str(fields[key])
                     yield attempt(f"row {next(numbers)}", image_id, partial(_fields, fields, batch, row))
 
 
 def _fields(fields: dict[str, Any], batch: pa.RecordBatch, row: int) -> dict[str, Any]:
+    for name in OPTIONAL_COLUMNS.keys() & batch.schema.names:
+        fields[name] = cell.values.to_numpy(zero_copy_only=False) if (cell := batch[name][row]).is_valid else None
     for name in _MATRICES:
         rows = batch[name][row].values
         fields[name] = rows.flatten().to_numpy(zero_copy_only=False).reshape(len(rows), -1)
     if graph := fields.get("scene_graph"):
-        objects = ([thing[name] for name in SceneObject._fields] for thing in graph["objects"])
-        relations = ([relation[name] for name in Relation._fields] for relation in graph["relations"])
+        objects = map(itemgetter(*SceneObject._fields), graph["objects"])
+        relations = map(itemgetter(*Relation._fields), graph["relations"])
         fields["scene_graph"] = scene_graph_from(graph["source"], objects, relations)
     return fields

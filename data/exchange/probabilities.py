@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regionfeat.data.regions import as_float32
+
 VISUAL_GENOME_CLASSES = 1601  # with the background
 
 
@@ -16,7 +18,7 @@ class Classifier(NamedTuple):
     bias: NDArray[np.float32]
 
     def probabilities(self, features: NDArray[Any]) -> NDArray[Any]:
-        logits = features.astype(np.float32, copy=False) @ self.weight.T + self.bias
+        logits = as_float32(features) @ self.weight.T + self.bias
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,15 +54,13 @@ class SceneGraphWriter(OneFileWriter):
 
 def _entry(regions: Regions) -> dict[str, Any]:
     """An object's id is its row in the features."""
-    graph, objects = regions.scene_graph, {}
+    graph, objects, boxes = regions.scene_graph, {}, regions.boxes.tolist()
+    relations = defaultdict(list)
+    for subject, predicate, target, score in regions.relations:
+        relations[subject].append({"name": predicate, "object": str(target), "score": score})
     for row, name, attributes in graph.objects if graph else ():
-        left, top, right, bottom = map(round, regions.boxes[row].tolist())
-        relations = [
-            {"name": relation.predicate, "object": str(relation.object), "score": relation.score}
-            for relation in regions.relations
-            if relation.subject == row
-        ]
+        left, top, right, bottom = map(round, boxes[row])
         box = {"x": left, "y": top, "w": right - left, "h": bottom - top}
-        objects[str(row)] = {"name": name, **box, "attributes": attributes, "relations": relations}
+        objects[str(row)] = {"name": name, **box, "attributes": attributes, "relations": relations[row]}
     facts = {"image_id": regions.id, "source": graph and graph.source}
     return {"width": regions.width, "height": regions.height, **facts, "objects": objects}

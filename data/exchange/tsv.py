@@ -20,7 +20,7 @@ from regionfeat.data.exchange.tsv_lines import read_lines, text, whole_number
 from regionfeat.data.exchange.writing import ExportPart, Writer
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import NUMBERED_PART
-from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions
+from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 
 # After the id. LXMERT has the height first.
 _ORIGINAL = ("width", "height", "count", "boxes", "features")
@@ -71,7 +71,7 @@ def _encoded(regions: Regions, column: str) -> bytes:
     if column in _INTEGERS:
         return str(value).encode()
     array = np.zeros(len(regions)) if value is None else value
-    return encode(array, "<i8" if column.endswith("_ids") else "<f4")
+    return encode(array, "<i8") if column.endswith("_ids") else encode(as_float32(array), "<f4")
 
 
 def read(path: Path) -> Iterator[Row]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from regionfeat.data.exchange.naming import stems
+from regionfeat.data.exchange.npy import write_npz
 from regionfeat.data.exchange.probabilities import best_objects
 from regionfeat.data.exchange.sizes import corners_and_sides
 from regionfeat.data.exchange.writing import ExportPart, Writer, optional_arrays
@@ -31,9 +32,9 @@ class UniterWriter(Writer):
             arrays |= {"features": regions.features, "boxes": regions.boxes, **optional_arrays(regions)}
             rows = np.argsort(-confidence, kind="stable")  # UNITER keeps the first so many.
             contents: dict[str, Any] = {key: array[rows] for key, array in arrays.items()}
-            with files.create(f"{name}.npz").open("wb") as file:
-                # Its script takes a file with a scalar in it for a damaged one, so the size is an array.
-                np.savez(file, **contents, store_rows=rows, image_size=[regions.width, regions.height])
+            # Its script takes a file with a scalar in it for a damaged one, so the size is an array.
+            contents |= {"store_rows": rows, "image_size": [regions.width, regions.height]}
+            write_npz(files.create(f"{name}.npz"), contents)
 
 
 def fields(record: dict[str, Any]) -> dict[str, Any]:

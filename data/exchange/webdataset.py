@@ -4,11 +4,8 @@ import io
 import json
 import tarfile
 from collections.abc import Iterable
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from regionfeat.data.exchange.npy import npy_bytes
 from regionfeat.data.exchange.writing import ExportPart, Writer, described
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import NUMBERED_PART
@@ -22,17 +19,15 @@ class WebDatasetWriter(Writer):
 
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         keys = [{"id": name} for name in part.names] if part.questions is None else part.questions.to_pylist()
-        with tarfile.open(files.create(f"part-{part.number:05}.tar"), "w") as archive:
+        with tarfile.TarFile(files.create(f"part-{part.number:05}.tar"), "w", copybufsize=1 << 20) as archive:
             for number, (fields, regions) in enumerate(zip(keys, records, strict=True), start=part.first_row):
-                members = {"json": json.dumps(fields | described(regions)).encode(), "boxes.npy": _npy(regions.boxes)}
+                members = {
+                    "json": json.dumps(fields | described(regions)).encode(),
+                    "boxes.npy": npy_bytes(regions.boxes),
+                }
                 if self.features:
-                    members["features.npy"] = _npy(regions.features)
+                    members["features.npy"] = npy_bytes(regions.features)
                 for suffix, content in members.items():
                     header = tarfile.TarInfo(f"{number:09}.{suffix}")
                     header.size = len(content)
                     archive.addfile(header, io.BytesIO(content))
-
-
-def _npy(array: NDArray[Any]) -> bytes:
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()

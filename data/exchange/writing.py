@@ -65,6 +65,10 @@ class OneFileWriter(Writer):
     def draft(self, folder: Path) -> Path:
         return folder / f".{self.file_name}{DRAFT_SUFFIX}"
 
+    def file_in(self, draft: Path) -> Path:
+        """What is renamed at the end, unless `finish` writes the file."""
+        return draft
+
     @abstractmethod
     def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         """Make an empty draft."""
@@ -90,7 +94,10 @@ def described(regions: Regions) -> dict[str, Any]:
         "scene_graph": graph
         and {
             "source": graph.source,
-            "objects": [thing._asdict() for thing in graph.objects],
-            "relations": [relation._asdict() for relation in graph.relations],
+            "objects": [{"row": row, "name": name, "attributes": traits} for row, name, traits in graph.objects],
+            "relations": [
+                {"subject": subject, "predicate": predicate, "object": target, "score": score}
+                for subject, predicate, target, score in graph.relations
+            ],
         },
     }

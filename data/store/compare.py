@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from regionfeat.data.annotations.image_ids import ImageFinder, image_stem
 from regionfeat.data.errors import RegionfeatError, SettingError
 from regionfeat.data.io.progress import progress
-from regionfeat.data.regions import Regions
+from regionfeat.data.regions import Regions, as_float32
 from regionfeat.data.store.defaults import COMPARED_IMAGES
 from regionfeat.data.store.reader import Store
 
@@ -132,7 +132,7 @@ def box_overlaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDA
 
 
 def _directions(regions: Regions) -> NDArray[np.float32]:
-    features = regions.features.astype(np.float32) + np.float32(1e-12)  # so that two rows of zeros agree
+    features = as_float32(regions.features) + np.float32(1e-12)  # so that two rows of zeros agree
     return features / np.linalg.norm(features, axis=1, keepdims=True)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regionfeat.data.regions import Labels, Regions
-from regionfeat.data.store.records import decode_regions, graph_fields
+from regionfeat.data.store.records import decode_json, decode_regions
 
 POSTING = np.dtype([("term", "<i8"), ("slot", "<u4"), ("score", "<f4")])
 NONE = -1  # in place of a label's id
@@ -74,7 +74,7 @@ class PostingCollector:
     def add_graph(self, slot: int, record: bytes | bytearray) -> None:
         if not self._labels.objects:
             return
-        graph, object_ids, predicates = graph_fields(record), self._object_ids, self._predicates
+        graph, object_ids, predicates = decode_json(record), self._object_ids, self._predicates
         ids = {row: object_ids[name] for row, name, _ in graph["objects"] if name in object_ids}
         self._relations += [
             (slot, ids[subject], predicates.setdefault(predicate, len(predicates)), ids[target], score)

@@ -70,10 +70,10 @@ def encode_scene_graph(graph: SceneGraph) -> bytes:
 
 
 def decode_scene_graph(record: bytes | bytearray) -> SceneGraph:
-    return scene_graph_from(**graph_fields(record))
+    return scene_graph_from(**decode_json(record))
 
 
-def graph_fields(record: bytes | bytearray) -> dict[str, Any]:
+def decode_json(record: bytes | bytearray) -> Any:
     try:
         return msgspec.json.decode(record)
     except msgspec.DecodeError:  # It is the quicker by far, but takes no NaN, which an imported score may be.
@@ -84,5 +84,5 @@ def scene_graph_from(
     source: GraphSource, objects: Iterable[Sequence[Any]], relations: Iterable[Sequence[Any]]
 ) -> SceneGraph:
     """From lists of plain values, each in its record's order."""
-    things = tuple(SceneObject(row, name, tuple(attributes)) for row, name, attributes in objects)
+    things = tuple([SceneObject(row, name, tuple(attributes)) for row, name, attributes in objects])
     return SceneGraph(source, things, tuple(map(Relation._make, relations)))

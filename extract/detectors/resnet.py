@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regionfeat.extract.tuned.convolution import Convolution
+from regionfeat.extract.tuned.convolution import HAS_ONEDNN, Convolution
 from regionfeat.extract.tuned.winograd import WinogradConvolution
 
 IMAGENET_MEANS, IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB from 0 to 1
@@ -92,7 +92,7 @@ class Bottleneck:
 
 def spatial_convolution(weight: Tensor, bias: Tensor, stride: int = 1) -> Callable[[Tensor], Tensor]:
     """A 3x3 layer with ReLU on a whole map. A narrow one would lose more in transforms than it gains."""
-    if weight.is_cpu and stride == 1 and weight.shape[1] >= _LEAST_WINOGRAD_WIDTH:
+    if HAS_ONEDNN and weight.is_cpu and stride == 1 and weight.shape[1] >= _LEAST_WINOGRAD_WIDTH:
         return WinogradConvolution(weight, bias)
     return Convolution(weight, bias, stride=stride)
 

@@ -55,7 +55,7 @@ class Convolution:
         self.relu = relu
         self.padding, self.stride, self.groups = [weight.shape[-1] // 2] * 2, [stride] * 2, groups
         self.fused = HAS_ONEDNN and weight.device.type == "cpu"
-        self._packing = b"", self.weight  # its layout, and the weight
+        self._packings: dict[bytes, Tensor] = {}  # of the weight, by layout
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """Convolve, add `residual` if given, and apply the ReLU. The residual's memory may be overwritten."""
@@ -79,12 +79,13 @@ class Convolution:
 
     def _packed(self, geometry: tuple[Any, ...], shape: torch.Size) -> Tensor:
         """The best layout depends on the input's shape, and oneDNN converts from another one slowly, at every call."""
-        layout, weight = self._packing
-        if _layouts.get(problem := (weight.dtype, weight.shape, self.stride[0], shape)) != layout:
+        problem = self.weight.dtype, self.weight.shape, self.stride[0], shape
+        if (weight := self._packings.get(_layouts.get(problem, b""))) is None:
             onednn = torch.ops.mkldnn
-            self.weight = weight = onednn._reorder_convolution_weight(weight.to_dense(), *geometry, shape)
+            self.weight = weight = onednn._reorder_convolution_weight(self.weight.to_dense(), *geometry, shape)
             _layouts[problem] = bytes(onednn._get_mkldnn_serialized_md(weight).tolist())
-            self._packing = _layouts[problem], weight
+            # The one before is kept too, since photos' sizes often alternate between two.
+            self._packings = dict([*self._packings.items()][-1:]) | {_layouts[problem]: weight}
         return weight
 
 

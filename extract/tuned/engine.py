@@ -1,7 +1,9 @@
 """The Visual Genome network for inference, on torch and torchvision alone."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -18,9 +20,9 @@ from regionfeat.extract.tuned.screening import CAREFUL, HASTY, USUAL, screened_f
 from regionfeat.extract.weights.architecture import PUBLISHED, Architecture
 
 _ROWS_AT_ONCE = {"cpu": 50, "cuda": faster_rcnn.PROPOSALS_AFTER_NMS}
-_CHECKED_REGIONS = 4
-# Half of what is promised for every region, as others have had twice the checked regions' error.
-_LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 5e-5, 2.5e-3
+_CHECKED_REGIONS, _CHECKED_ESTIMATES = 2, 4
+# Under half of what is promised for every region, as others have had 2.2 times the checked regions' error.
+_LARGEST_CHECKED_ERROR, _LARGEST_CHECKED_ERROR_IF_FAST = 4.5e-5, 2.25e-3
 _LARGEST_ESTIMATED_ERROR = 0.015  # in one grid, of which the usual is under 0.005
 _RECOMPUTED_BEFORE_WARNING = 5
 
@@ -47,6 +49,11 @@ class TunedEngine:
         # The Fourier form trades arithmetic for memory traffic, which pays only where arithmetic is scarce.
         fourier = state[faster_rcnn.ANCHORS].is_cpu and not dense
         self.precise = Res5(state, torch.float32, fourier and precision.dtype == torch.float32)
+        last_stage = {name: tensor for name, tensor in state.items() if ".res5." in name}
+        # For a whole image that fails its check, the Fourier form is worth its weights.
+        self._load_unrounded = (
+            partial(Res5, last_stage, torch.float32, True) if fourier and precision.dtype != torch.float32 else None
+        )
         self.res5: dict[torch.dtype, Res5 | QuantisedRes5] = {torch.float32: self.precise}
         for dtype in {precision.dtype, precision.estimates} - {torch.float32}:
             self.res5[dtype] = QuantisedRes5(state) if dtype == INT8 else Res5(state, dtype, fourier)
@@ -59,11 +66,11 @@ class TunedEngine:
 
     def pool(self, feature_map: Tensor, boxes: Tensor, contenders: faster_rcnn.Contenders | None) -> Tensor:
         with suppress(RoundingError):
-            return self._pool(feature_map, boxes, contenders, self.precision)
+            return self._pool(feature_map, boxes, contenders, self.precision, self.res5)
         self.recomputed += 1
         if self.recomputed == _RECOMPUTED_BEFORE_WARNING:
             _log.warning("Rounding often fails its check on these images; --precision fp32 may be faster")
-        return self._pool(feature_map, boxes, contenders, EXACT)
+        return self._pool(feature_map, boxes, contenders, EXACT, {torch.float32: self._unrounded})
 
     def dense(self, feature_map: Tensor) -> Tensor:
         return self.precise.run(every_second_cell(feature_map))
@@ -73,13 +80,22 @@ class TunedEngine:
         joined = torch.cat([features, self.embeddings[object_logits.argmax(dim=1)]], dim=1)
         return object_logits, self.attributes(self.hidden(joined).relu_())
 
+    @cached_property
+    def _unrounded(self) -> Res5:
+        return self._load_unrounded() if self._load_unrounded else self.precise
+
     def _pool(
-        self, feature_map: Tensor, boxes: Tensor, contenders: faster_rcnn.Contenders | None, precision: Precision
+        self,
+        feature_map: Tensor,
+        boxes: Tensor,
+        contenders: faster_rcnn.Contenders | None,
+        precision: Precision,
+        res5: Mapping[torch.dtype, Res5 | QuantisedRes5],
     ) -> Tensor:
         """Raises `RoundingError` if a sample disagrees with float32."""
 
         def crop(rows: Tensor | slice, dtype: torch.dtype = torch.float32) -> Crops:
-            return self.res5[dtype].crop(feature_map, boxes[rows])
+            return res5[dtype].crop(feature_map, boxes[rows])
 
         _, dtype, estimates = precision
         if contenders and feature_map.is_cpu:  # On a GPU, screening would add waits and shapes to save arithmetic.
@@ -89,11 +105,11 @@ class TunedEngine:
                 None if estimates == dtype else lambda rows: crop(rows, dtype).features(),
                 lambda features: faster_rcnn.probabilities(self.objects(features)),
                 contenders,
-                CAREFUL if precision == EXACT else HASTY if self.fast else USUAL,
+                CAREFUL if self.precision == EXACT else HASTY if self.fast else USUAL,
             )
             # Screening learns its errors from the regions that it finishes. The faintest may fare far worse.
             if estimates != dtype:
-                rows = features.norm(dim=1).argsort()[:_CHECKED_REGIONS]
+                rows = features.norm(dim=1).argsort()[:_CHECKED_ESTIMATES]
                 _require_alike(rough.features(rows, (0,)), crop(rows).features(grids=(0,)), _LARGEST_ESTIMATED_ERROR)
             (checkable,) = finished.nonzero(as_tuple=True)
         else:

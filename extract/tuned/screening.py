@@ -25,8 +25,8 @@ class Margins(NamedTuple):
 
 
 CAREFUL = Margins((2.5, 0.6), 6.0)
-USUAL = Margins((1.15, 0.24), 4.0)
-HASTY = Margins((0.6, 0.1), 2.0)
+USUAL = Margins((1.0, 0.2), 3.0)
+HASTY = Margins((0.45, 0.08), 2.0)
 _USUAL_ERRORS = (0.55, 0.18)  # root mean square
 
 

@@ -1,17 +1,20 @@
 """A 3x3 convolution over a whole map, in tiles of 4x4 that take 36 multiplications in place of 144. For a CPU."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from regionfeat.extract.tuned.convolution import onednn_linear
+
 _TILE, _PATCH = 4, 6
 # With these, and infinity, float32's error stays near the direct form's. The textbook's 1 and 2 triple it.
 _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
-_TERMS_AT_ONCE = 6
+_TERMS = _PATCH**2
 
 
+@cache
 def _transforms() -> list[Tensor]:
     """Matrices with tile = Back @ ((Kernel @ taps) * (Forth @ patch)): (36, 36), (36, 9) and (16, 36)."""
 
@@ -24,24 +27,25 @@ def _transforms() -> list[Tensor]:
 
 
 class WinogradConvolution:
-    """Equals `Convolution` with ReLU on one float32 map, (1, channels, H, W)."""
+    """Equals `Convolution` with ReLU on one float32 map, (1, channels, H, W). Every product is oneDNN's."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.forth, self.kernel, self.back = _transforms()
-        self.taps, self.bias = weight.permute(2, 3, 1, 0).reshape(9, -1), bias  # (9, inputs outputs)
+        self.forth, kernel, self.back = _transforms()
+        taps = (
+            weight.flatten(1).T.contiguous().view(-1, 9, len(weight)).transpose(0, 1).flatten(1)
+        )  # (9, inputs outputs)
+        # As a grouped convolution these would be packed again for each size of photo.
+        self.weights = onednn_linear(kernel, taps.T, None).view(_TERMS, -1, len(weight)).mT.unbind()
+        self.bias = bias
 
     def __call__(self, inputs: Tensor) -> Tensor:
         _, channels, height, width = inputs.shape
         sources, places = _tiling(height, width)
         cells = functional.pad(inputs[0].permute(1, 2, 0).reshape(-1, channels), (0, 0, 0, 1))
-        spectra = (self.forth @ cells.index_select(0, sources).view(_PATCH**2, -1)).view(_PATCH**2, -1, channels)
-        products = spectra.new_empty(*spectra.shape[:2], len(self.bias))  # (36, tiles, outputs)
-        # Transforming the weights anew costs about what reading them would, at four times the size, from memory.
-        for terms, kernel, out in zip(
-            *(x.split(_TERMS_AT_ONCE) for x in (spectra, self.kernel, products)), strict=True
-        ):
-            torch.bmm(terms, (kernel @ self.taps).view(len(terms), channels, -1), out=out)
-        outputs = (self.back @ products.flatten(1)).view(-1, len(self.bias)).index_select(0, places)
+        spectra = onednn_linear(self.forth, cells.index_select(0, sources).view(_TERMS, -1).T, None)
+        terms = zip(spectra.view(_TERMS, -1, channels), self.weights, strict=True)
+        products = torch.stack([onednn_linear(tiles, weight, None) for tiles, weight in terms])  # (36, tiles, outputs)
+        outputs = onednn_linear(self.back, products.flatten(1).T, None).view(-1, len(self.bias)).index_select(0, places)
         return outputs.add_(self.bias).relu_().view(1, height, width, -1).permute(0, 3, 1, 2)
 
 

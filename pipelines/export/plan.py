@@ -221,7 +221,8 @@ def _write(
         if is_remote(out):
             return _write_here_and_upload(store, writer, weights, out, parts)
         remove(out / writer.file_name)
-        if not (receipts.exists() and writer.draft(out).exists()):  # `receipts` is made once the draft is whole
+        # `receipts` is made once the draft is whole.
+        if not (receipts.exists() and writer.file_in(writer.draft(out)).exists()):
             remove(receipts)
             remove(writer.draft(out))
             writer.begin(writer.draft(out), store, names)
@@ -238,7 +239,7 @@ def _write(
         with NewFiles(out) as files:
             writer.finish(writer.draft(out), names, files)
         if not (out / writer.file_name).exists():
-            publish(writer.draft(out), out / writer.file_name)
+            publish(writer.file_in(writer.draft(out)), out / writer.file_name)
         write_receipt(out, FINAL, writer.patterns)
         remove(writer.draft(out))
     return rows

@@ -44,7 +44,7 @@ def test_pooling_equals_torchvision(seed, pool_windows):
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_convolutions_equal_the_direct_form(fused, monkeypatch):
-    monkeypatch.setattr(convolution, "HAS_ONEDNN", fused and convolution._HAS_ONEDNN)
+    monkeypatch.setattr(convolution, "HAS_ONEDNN", fused and convolution.HAS_ONEDNN)
     torch.manual_seed(0)
     weight, bias, grids = torch.randn(24, 16, 3, 3), torch.randn(24), channels_last(5, 16, 7, 7)
     direct = functional.conv2d(grids, weight, bias, padding=1)

@@ -1,8 +1,5 @@
 """What `benchmarks.everything` sets its timings beside. All give seconds."""
 
-import os
-import shutil
-import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,6 +12,7 @@ from benchmarks.fairness import import_quickly
 from benchmarks.measuring import seconds, warm_seconds
 from benchmarks.plain_detector import PlainDetector
 from benchmarks.plain_heads import PLAIN
+from benchmarks.plain_training import epoch_seconds
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.extract.settings import DETR_WEIGHTS, IMAGENET_WEIGHTS
 from regionfeat.graphs.defaults import PARSER
@@ -30,20 +28,6 @@ def _files(path: Path) -> list[Path]:
 
 def reading(path: Path) -> float:
     return seconds(lambda: sum(len(file.read_bytes()) for file in _files(path)))
-
-
-def copying(path: Path) -> float:
-    """To one file on the same disk, synced."""
-    started = time.perf_counter()
-    with (copy := path.with_name("copy")).open("wb") as target:
-        for file in _files(path):
-            with file.open("rb") as source:
-                shutil.copyfileobj(source, target, 1 << 20)
-        target.flush()
-        os.fsync(target.fileno())
-    elapsed = time.perf_counter() - started
-    copy.unlink()
-    return elapsed
 
 
 @cache
@@ -96,23 +80,14 @@ def spacy_parser(dataset: Path) -> float:
 
 
 def plain_head(name: str, run: Path, dataset: Path, training: bool) -> float:
-    """A pass over the dataset in the head's plain form, scaled up from one batch that is in memory."""
+    """A pass over the dataset in the head's plain form, scaled up from batches that are in memory."""
+    if training:
+        return epoch_seconds(run, dataset)
     opened = Run(run, _CPU)
-    model, examples = opened.model.train(training), opened.examples(Dataset(dataset))
-    rows = np.random.default_rng(0).permutation(len(examples))[:_SAMPLE]
-    if name not in PLAIN and not training:
-        _, batch = next(examples.load([rows[:1]], _CPU))
-        search = partial(plain_captioners.beam_search, name, model, batch, 0, opened.settings.beam, model.most_words)
-        return warm_seconds(search) * len(Dataset(dataset).images(["image"]))
+    model, examples = opened.model.eval(), opened.examples(Dataset(dataset))
+    rows = np.random.default_rng(0).permutation(len(examples))[: _SAMPLE if name in PLAIN else 1]
     _, batch = next(examples.load([rows], _CPU))
-    forward, optimizer = PLAIN.get(name) or partial(plain_captioners.losses, name), torch.optim.Adam(model.parameters())
-
-    def step() -> None:
-        with torch.set_grad_enabled(training):
-            total = forward(model, batch).sum()
-        if training:
-            optimizer.zero_grad()
-            total.backward()
-            optimizer.step()
-
-    return warm_seconds(step) * len(examples) / len(rows)
+    if name in PLAIN:
+        return warm_seconds(partial(torch.no_grad()(PLAIN[name]), model, batch)) * len(examples) / len(rows)
+    search = partial(plain_captioners.beam_search, name, model, batch, 0, opened.settings.beam, model.most_words)
+    return warm_seconds(search) * len(Dataset(dataset).images(["image"]))
