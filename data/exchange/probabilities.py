@@ -1,26 +1,21 @@
 """Class probabilities, which other formats hold and a store does not. The background is their first column."""
 
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regionfeat.data.regions import as_float32
-
 VISUAL_GENOME_CLASSES = 1601  # with the background
 
 
-class Classifier(NamedTuple):
+class Classifier(Protocol):
     """A detector's last layer, which is all that lies between a region's feature and its class."""
 
     names: tuple[str, ...]
-    weight: NDArray[np.float32]  # (1 + names, D)
-    bias: NDArray[np.float32]
+    feature_width: int
 
-    def probabilities(self, features: NDArray[Any]) -> NDArray[Any]:
-        logits = as_float32(features) @ self.weight.T + self.bias
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+    def probabilities(self, features: NDArray[Any], dtype: str = "float32") -> NDArray[Any]:
+        """(N, 1 + names)."""
 
 
 def best_objects(probabilities: Any, has_background: bool = True) -> dict[str, Any]:

@@ -25,10 +25,12 @@ class UniterWriter(Writer):
     def write(self, part: ExportPart, records: Iterable[Regions], files: NewFiles) -> None:
         assert part.classifier
         for name, regions in zip(part.names, records, strict=True):
-            probabilities = part.classifier.probabilities(regions.features)
-            confidence = probabilities[:, 1:].max(axis=1) if regions.scores is None else regions.scores
-            halves = {"norm_bb": corners_and_sides(regions), "conf": confidence, "soft_labels": probabilities}
+            confidence, classify = regions.scores, part.classifier.probabilities
+            if confidence is None:
+                confidence = classify(regions.features)[:, 1:].max(axis=1)
+            halves = {"norm_bb": corners_and_sides(regions), "conf": confidence}
             arrays = {key: array.astype(np.float16) for key, array in halves.items()}
+            arrays["soft_labels"] = classify(regions.features, "float16")
             arrays |= {"features": regions.features, "boxes": regions.boxes, **optional_arrays(regions)}
             rows = np.argsort(-confidence, kind="stable")  # UNITER keeps the first so many.
             contents: dict[str, Any] = {key: array[rows] for key, array in arrays.items()}

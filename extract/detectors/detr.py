@@ -1,7 +1,7 @@
 """DETR with ResNet-50 (Carion et al. 2020) for inference. A region is one of its 100 queries."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from regionfeat.data.regions import Labels
 from regionfeat.extract.detectors.base import Candidates, Detector, resized_shape
 from regionfeat.extract.detectors.resnet import IMAGENET_DEVIATIONS, IMAGENET_MEANS, BlockLayers, Layer, Layout, Trunk
 from regionfeat.extract.settings import longest_side
-from regionfeat.extract.tuned.convolution import HAS_ONEDNN, Convolution, onednn_linear
+from regionfeat.extract.tuned.convolution import Convolution, linear_layer
 from regionfeat.extract.weights.checkpoints import Shapes, biased
 
 FEATURE_WIDTH = 256
@@ -38,13 +38,14 @@ class Detr(Detector):
 
     def __init__(self, state: Mapping[str, Tensor], size: int, device: torch.device) -> None:
         self.size, self.device = size, device
-        self.state = {name: tensor for name, tensor in state.items() if not name.startswith(_BACKBONE)}
-        self._product: Callable[[Tensor, Tensor, Tensor], Tensor] = functional.linear
-        if HAS_ONEDNN and device.type == "cpu":  # oneDNN reads a weight fastest by columns.
-            self._product = onednn_linear
-            self.state |= {
-                name: weight.T.contiguous().T for name, weight in self.state.items() if _is_linear(name, weight)
-            }
+        own = {name: tensor for name, tensor in state.items() if not name.startswith(_BACKBONE)}
+        matrices = [name.removesuffix(".weight") for name, tensor in own.items() if tensor.dim() == 2]
+        self.linears = {
+            name: linear_layer(own.pop(f"{name}.weight"), own.pop(f"{name}.bias"))
+            for name in matrices
+            if f"{name}.bias" in own
+        }
+        self.state = own
         self.trunk = Trunk(state, _RESNET, stages=4)
         self.projection = Convolution(*self._parameters("model.input_projection"), relu=False)
 
@@ -107,17 +108,13 @@ class Detr(Detector):
         return self._normalise(f"{layer}.final_layer_norm", inputs + update)
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
-        return self._product(inputs, *self._parameters(name))
+        return self.linears[name](inputs)
 
     def _normalise(self, name: str, inputs: Tensor) -> Tensor:
         return functional.layer_norm(inputs, [FEATURE_WIDTH], *self._parameters(name))
 
     def _parameters(self, name: str) -> tuple[Tensor, Tensor]:
         return self.state[f"{name}.weight"], self.state[f"{name}.bias"]
-
-
-def _is_linear(name: str, weight: Tensor) -> bool:
-    return weight.dim() == 2 and "embeddings" not in name
 
 
 def _sine_positions(cells: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ frozen CPU models; calling them directly needs no C++ compiler and no compilatio
 """
 
 import platform
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -34,6 +35,13 @@ def cpu_has_int8() -> bool:
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`functional.linear` without a gradient. `weight` is contiguous, or its transpose is."""
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def linear_layer(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    """For inference on any number of rows. On AMD's processors, oneDNN's is twice as fast as torch's own."""
+    if HAS_ONEDNN and weight.is_cpu:
+        return partial(onednn_linear, weight=weight.T.contiguous().T, bias=bias)  # It reads columns fastest.
+    return partial(functional.linear, weight=weight, bias=bias)
 
 
 class Convolution:

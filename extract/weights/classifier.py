@@ -1,19 +1,30 @@
 """A detector's object classifier alone, which gives class probabilities from stored features."""
 
+from typing import Any
+
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
 
 from regionfeat.data.errors import RegionfeatError
-from regionfeat.data.exchange.probabilities import Classifier
+from regionfeat.extract.tuned.convolution import linear_layer
+from regionfeat.extract.weights.checkpoints import load_layer
 from regionfeat.extract.weights.finding import Weights
 
 
-def load_classifier(weights: Weights) -> Classifier:
-    from regionfeat.extract.weights.checkpoints import load_layer  # which loads torch
+class ObjectClassifier:
+    def __init__(self, weights: Weights) -> None:
+        self.names = weights.labels.objects
+        weight, bias = load_layer(weights.checkpoint, weights.family.classifier)
+        if not weights.family.has_background:
+            weight, bias = functional.pad(weight, (0, 0, 0, 1)), functional.pad(bias, (0, 1), value=-torch.inf)
+        if len(weight) != len(self.names) + 1:
+            counts = f"{len(weight) - 1:,} classes, but {len(self.names):,} names"
+            raise RegionfeatError(f"{weights.source} has {counts} for them")
+        self.feature_width = weight.shape[1]
+        self._logits = linear_layer(weight.roll(1, 0), bias.roll(1))  # Our networks put the background last.
 
-    family, names = weights.family, weights.labels.objects
-    weight, bias = (tensor.numpy() for tensor in load_layer(weights.checkpoint, family.classifier))
-    if not family.has_background:
-        weight, bias = np.pad(weight, ((0, 1), (0, 0))), np.pad(bias, (0, 1), constant_values=-np.inf)
-    if len(weight) != len(names) + 1:
-        raise RegionfeatError(f"{weights.source} has {len(weight) - 1:,} classes, but {len(names):,} names for them")
-    return Classifier(names, np.roll(weight, 1, axis=0), np.roll(bias, 1))  # Our networks put the background last.
+    def probabilities(self, features: NDArray[Any], dtype: str = "float32") -> NDArray[Any]:
+        inputs = torch.from_numpy(np.require(features, requirements=("C", "W"))).float()
+        return self._logits(inputs).softmax(dim=1).to(getattr(torch, dtype)).numpy()

@@ -8,8 +8,8 @@ from regionfeat.data.exchange.writing import ExportPart, Writer
 from regionfeat.data.io.files import NewFiles
 from regionfeat.data.manifests.folders import RECEIPTS
 from regionfeat.data.store.reader import Store
-from regionfeat.extract.weights.classifier import load_classifier
 from regionfeat.extract.weights.finding import Weights
+from regionfeat.pipelines.export.weights import load_classifier
 from regionfeat.pipelines.runners.job import Job, Outcome
 
 Model = tuple[Store, Classifier | None]

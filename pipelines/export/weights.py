@@ -4,9 +4,9 @@ import logging
 import os
 
 from regionfeat.data.errors import RegionfeatError, WeightsUnavailableError
+from regionfeat.data.exchange.probabilities import Classifier
 from regionfeat.data.exchange.writing import Writer
 from regionfeat.data.store.reader import Store
-from regionfeat.extract.weights.classifier import load_classifier
 from regionfeat.extract.weights.finding import Weights, find_weights
 
 _CURE = "pass --weights with the detector that made its features"
@@ -34,7 +34,13 @@ def choose_weights(store: Store, writer: Writer, given: str | os.PathLike[str] |
         raise WeightsUnavailableError(f"class probabilities need the store's weights ({error}); {_CURE}") from error
     if store.manifest.fingerprint.weights_sha256 not in (None, weights.sha256()):
         raise RegionfeatError(f"{weights.source} are not the weights that {store.path} was extracted with; {_CURE}")
-    if (width := load_classifier(weights).weight.shape[1]) != store.feature_width:
+    if (width := load_classifier(weights).feature_width) != store.feature_width:
         widths = f"features {width:,} wide, and {store.path} has them {store.feature_width:,} wide"
         raise RegionfeatError(f"{weights.source} classifies {widths}; {_CURE}")
     return weights
+
+
+def load_classifier(weights: Weights) -> Classifier:
+    from regionfeat.extract.weights.classifier import ObjectClassifier  # which loads torch
+
+    return ObjectClassifier(weights)

@@ -222,6 +222,20 @@ def test_a_stopped_export_resumes(store, records, out, tmp_path, monkeypatch, fo
     assert visible_files(out) == visible_files(tmp_path / "unbroken")
 
 
+@pytest.mark.parametrize("format", ["oscar-tsv", "hdf5"])
+def test_an_export_stopped_just_after_its_file_got_its_name_is_made_whole(store, out, tmp_path, monkeypatch, format):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("regionfeat.pipelines.export.plan.write_receipt", stop)
+        with pytest.raises(KeyboardInterrupt):
+            regionfeat.export(store, format, out, shard_size=3)
+    regionfeat.export(store, format, out, shard_size=3)
+    regionfeat.export(store, format, tmp_path / "unbroken", shard_size=3)
+    assert visible_files(out) == visible_files(tmp_path / "unbroken")
+
+
 def test_another_export_is_refused_until_overwritten(cli, store, out):
     regionfeat.export(store, "npz", out, shard_size=2)
     (out / "notes.npz").write_text("mine")

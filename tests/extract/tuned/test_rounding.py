@@ -86,3 +86,18 @@ def test_a_value_far_beyond_the_sampled_range_is_noticed():
     res5.crop(maps, boxes[2:]).features(grids=(0,))
     with pytest.raises(RoundingError):
         res5.crop(maps, boxes).features(grids=(0,))
+
+
+@pytest.mark.skipif(not ROUNDED, reason="this processor rounds in no way")
+def test_an_image_that_fails_its_check_is_screened_in_float32(monkeypatch):
+    torch.manual_seed(0)
+    state, maps, corners = seeded.seeded_state(), torch.rand(1, 1024, 12, 12), torch.rand(8, 2) * 110
+    boxes = torch.cat([corners, corners + 60], dim=1)
+    monkeypatch.setattr(tuned_engine, "Trunk", lambda *_, **__: None)
+    monkeypatch.setattr(tuned_engine, "_LARGEST_CHECKED_ERROR", -1)
+    monkeypatch.setattr(tuned_engine, "_LARGEST_ESTIMATED_ERROR", -1)
+    engine, selector = tuned_engine.TunedEngine(state, ROUNDED[0]), Selector(boxes, SelectionRule(2, 2, 0.3))
+    features, exact = engine.pool(maps, boxes, selector.contenders), Res5(state, torch.float32, False).crop(maps, boxes)
+    kept = selector.select(vg.probabilities(engine.classify(features)[0]))[0]
+    assert engine.recomputed == 1
+    torch.testing.assert_close(features[kept], exact.features(kept), atol=1e-4, rtol=1e-3)
