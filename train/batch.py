@@ -37,17 +37,17 @@ class RowsByImage:
     Given each row's image on the host, it never waits for `device`.
     """
 
-    def __init__(self, image_of: Tensor, images: int, device: torch.device) -> None:
+    def __init__(self, image_of: Tensor, device: torch.device) -> None:
         ranked, order = image_of.sort(stable=True)
         ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(ranked, ranked)
-        self._shape = (images, int(ranks.max()) + 1)
-        places = torch.empty_like(order).scatter_(0, order, ranked * self._shape[1] + ranks)
+        self._most = int(ranks.max()) + 1  # rows of one image
+        places = torch.empty_like(order).scatter_(0, order, ranked * self._most + ranks)
         self.image_of, self._places = send(torch.stack([image_of, places]), device)  # (N,) each
 
     def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each row, (N, A), times its image's matrix, (I, A, C): (N, C)."""
-        grouped = rows.new_zeros(self._shape[0] * self._shape[1], rows.shape[1]).index_copy(0, self._places, rows)
-        return (grouped.unflatten(0, self._shape) @ matrices).flatten(0, 1).index_select(0, self._places)
+        grouped = rows.new_zeros(len(matrices) * self._most, rows.shape[1]).index_copy(0, self._places, rows)
+        return (grouped.unflatten(0, (-1, self._most)) @ matrices).flatten(0, 1).index_select(0, self._places)
 
 
 class WordsByStep(NamedTuple):
@@ -141,11 +141,11 @@ class Batch:
 
     @cached_property
     def questions_by_image(self) -> RowsByImage:
-        return RowsByImage(self.host_image_of, len(self.regions), self.words.device)
+        return RowsByImage(self.host_image_of, self.words.device)
 
     @cached_property
     def words_by_image(self) -> RowsByImage:
-        return RowsByImage(self.host_image_of.repeat_interleave(self.lengths), len(self.regions), self.words.device)
+        return RowsByImage(self.host_image_of.repeat_interleave(self.lengths), self.words.device)
 
     @cached_property
     def _word_places(self) -> Tensor:

@@ -142,6 +142,7 @@ def train_head(
             vocabulary=digest(vocabulary._asdict()),
             init=file_digest(origin.path / BEST)[:16] if origin else None,
             validated_on_training_photos=split.validates_on_training_photos,
+            device=place.type,
             **arithmetic._asdict(),
         )
 
@@ -150,9 +151,10 @@ def train_head(
         has_checkpoint = any((out / name).exists() for name in (BEST, LAST))
         if existing and has_checkpoint and not overwrite:
             _require_resumable(out, existing, manifest)
+            manifest = replace(existing, datasets=manifest.datasets)  # which may have moved
             arithmetic = _arithmetic_on_resuming(existing, arithmetic, place)
-            # The datasets may have moved, and the run to another machine.
-            manifest = replace(existing, datasets=manifest.datasets, **arithmetic._asdict())
+            if not existing.complete:
+                manifest = replace(manifest, device=place.type, **arithmetic._asdict())
             RUN.update_manifest(out, manifest)
         elif not has_checkpoint:
             start()
@@ -189,11 +191,11 @@ def _start(out: Path, manifest: RunManifest, vocabulary: Vocabulary, photos: set
 
 
 def _arithmetic_on_resuming(run: RunManifest, chosen: Arithmetic, device: torch.device) -> Arithmetic:
-    """The run's own, so that it ends with the same weights, unless this device lacks that."""
+    """The run's own, so that it ends with the same weights, unless it has moved to another kind of device."""
     if run.precision is None:  # Version 1 never chose bfloat16 on a CPU.
         return Arithmetic() if device.type == "cpu" and run.settings["precision"] != "bf16" else chosen
     recorded = Arithmetic(run.precision, run.onednn)
-    return recorded if run.complete or recorded.runs_on(device) else chosen
+    return recorded if run.device == device.type and recorded.runs_on(device) else chosen
 
 
 def _head_and_defaults(head: HeadChoice | None, origin: Run | None, out: Path) -> tuple[ModelClass, Settings]:

@@ -26,6 +26,8 @@ def read_array(content: bytes) -> Any:
     shape, is_by_columns, dtype = _parsed(content[:start])
     if dtype.hasobject:
         return load_plain(content[start:])
+    if min(shape, default=0) < 0 or len(content) < start + math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"its array of shape {shape} is cut short or garbled")
     return np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape, order="F" if is_by_columns else "C")
 
 
@@ -45,6 +47,8 @@ def _data_start(content: bytes) -> int:
 @lru_cache(maxsize=_KEPT_HEADERS)
 def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     major, _ = np.lib.format.read_magic(file := io.BytesIO(header))
+    if not 1 <= major <= 3:
+        raise ValueError(f"its array is in version {major} of numpy's format, which is not known")
     return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,15 @@ from numpy.typing import NDArray
 
 from regionfeat.data.exchange.naming import numbers_or_stems
 from regionfeat.data.exchange.probabilities import Classifier, best_objects
-from regionfeat.data.exchange.raw_arrays import decode_matrix, encode
+from regionfeat.data.exchange.raw_arrays import Encoded, decode_matrix, encode
 from regionfeat.data.exchange.reading import HEIGHTS, WIDTHS, Row, attempt, first_of
 from regionfeat.data.exchange.sizes import are_shares, corners_and_sides
 from regionfeat.data.exchange.tsv_lines import Line, read_lines, text, whole_number
 from regionfeat.data.exchange.writing import ExportPart, OneFileWriter, optional_arrays
 from regionfeat.data.io.files import NewFiles
+from regionfeat.data.io.json_stream import decode_json
 from regionfeat.data.regions import OPTIONAL_COLUMNS, Regions, as_float32
 from regionfeat.data.store.reader import Store
-from regionfeat.data.store.records import decode_json
 
 _KINDS = ("feature", "label", "hw")
 _NAME = re.compile(r"(|.*[._])(features?|predictions|labels?|hw|img|linelist)\.tsv")
@@ -50,6 +51,9 @@ class OscarWriter(OneFileWriter):
     def file_in(self, draft: Path) -> Path:
         return draft / "features"
 
+    def is_intact(self, draft: Path) -> bool:
+        return super().is_intact(draft) and self.file_in(draft).stat().st_size >= max(_line_ends(draft), default=0)
+
     def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         draft.mkdir()
         self.file_in(draft).touch()
@@ -70,7 +74,7 @@ class OscarWriter(OneFileWriter):
             files.create(f"{draft.name}/{part.number:09}.{kind}").write_bytes("".join(piece).encode())
 
     def finish(self, draft: Path, names: list[str], files: NewFiles) -> None:
-        ends = {"feature": [int(end) for path in sorted(draft.glob("*.ends")) for end in path.read_text().split()]}
+        ends = {"feature": _line_ends(draft)}
         for kind in _KINDS[1:]:
             with (joined := files.create(f"all.{kind}.tsv")).open("wb") as file:
                 file.writelines(path.read_bytes() for path in sorted(draft.glob(f"*.{kind}")))
@@ -79,6 +83,10 @@ class OscarWriter(OneFileWriter):
         for kind in _KINDS:
             files.create(f"all.{kind}.lineidx").write_text("".join(f"{start}\n" for start in [0, *ends[kind][:-1]]))
         files.create("all.yaml").write_text("".join(f"{kind}: all.{kind}.tsv\n" for kind in _KINDS))
+
+
+def _line_ends(draft: Path) -> list[int]:
+    return [int(end) for path in sorted(draft.glob("*.ends")) for end in path.read_text().split()]
 
 
 def _feature_line(name: str, regions: Regions) -> list[bytes]:
@@ -140,19 +148,20 @@ def _siblings(path: Path, kinds: Sequence[str]) -> list[Path]:
 
 def _fields(line: Line, sides: dict[Path, dict[str | None, int]]) -> dict[str, Any]:
     facts = _facts(line.cells, "it")
-    if {"features", "boxes", "width"} <= facts.keys():  # our own
-        own = {name: facts.get(name) for name in ("boxes", "width", "height", *OPTIONAL_COLUMNS)}
-        return {"features": decode_matrix(facts["features"], "features", int(facts["num_boxes"]), "<f4")[:, :-6], **own}
-    for side, offsets in sides.items():
+    is_whole = {"features", "boxes", "width"} <= facts.keys()
+    for side, offsets in () if is_whole else sides.items():
         if line.id in offsets:
             facts = _facts(next(read_lines(side, offsets[line.id])).cells, side.name) | facts
     objects = facts.get("objects") or []
     if "features" in facts:
-        features = decode_matrix(facts["features"], "features", int(facts["num_boxes"]))
+        features = _decoded(facts["features"], int(facts["num_boxes"]))
     elif objects and "feature" in objects[0]:  # as VinVL's detector writes them
         features = decode_matrix(_joined(objects), "features", len(objects))
     else:
         raise KeyError("features")
+    if "boxes" in facts and "width" in facts:  # our own
+        own = {name: facts.get(name) for name in ("boxes", "width", "height", *OPTIONAL_COLUMNS)}
+        return {"features": features[:, :-6], **own}
 
     rects = _column(objects, "rect") if len(objects) == len(features) else None
     labels = {"object_scores": _column(objects, "conf"), "classes": _column(objects, "class")}
@@ -168,6 +177,15 @@ def _fields(line: Line, sides: dict[Path, dict[str | None, int]]) -> dict[str, A
     if fields["width"] is None and np.allclose(size, np.rint(size), rtol=0, atol=0.02):
         fields["width"], fields["height"] = np.rint(size)
     return fields | labels
+
+
+def _decoded(encoded: Encoded, count: int) -> NDArray[Any]:
+    """Telling the type from the values is slow, and rows that end in boxes as float32 need none of it."""
+    with suppress(ValueError), np.errstate(all="ignore"):
+        usual = decode_matrix(encoded, "features", count, "<f4")
+        if _ends_in_boxes(usual) and usual[:, -2:].max() > 0.01 and usual[:, -2:].min() > 1e-6:
+            return usual
+    return decode_matrix(encoded, "features", count)
 
 
 def _facts(cells: list[memoryview], owner: str) -> dict[str, Any]:

@@ -113,7 +113,7 @@ def read(path: Path) -> Iterator[Row]:
 
 def _fields(fields: dict[str, Any], batch: pa.RecordBatch, row: int) -> dict[str, Any]:
     for name in OPTIONAL_COLUMNS.keys() & batch.schema.names:
-        fields[name] = cell.values.to_numpy(zero_copy_only=False) if (cell := batch[name][row]).is_valid else None
+        fields[name] = _values(batch[name][row], OPTIONAL_COLUMNS[name])
     for name in _MATRICES:
         rows = batch[name][row].values
         fields[name] = rows.flatten().to_numpy(zero_copy_only=False).reshape(len(rows), -1)
@@ -122,3 +122,11 @@ def _fields(fields: dict[str, Any], batch: pa.RecordBatch, row: int) -> dict[str
         relations = map(itemgetter(*Relation._fields), graph["relations"])
         fields["scene_graph"] = scene_graph_from(graph["source"], objects, relations)
     return fields
+
+
+def _values(cell: pa.Scalar, dtype: np.dtype[Any]) -> Any:
+    """Python's values are slow to make, so only what might not fit `dtype` goes through them to be checked."""
+    values = getattr(cell, "values", None)
+    if values is None or values.null_count or values.type != pa.from_numpy_dtype(dtype):
+        return cell.as_py()
+    return values.to_numpy()

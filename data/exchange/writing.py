@@ -69,6 +69,10 @@ class OneFileWriter(Writer):
         """What is renamed at the end, unless `finish` writes the file."""
         return draft
 
+    def is_intact(self, draft: Path) -> bool:
+        """Whether the draft still holds what its parts wrote."""
+        return self.file_in(draft).exists()
+
     @abstractmethod
     def begin(self, draft: Path, store: Store, names: list[str]) -> None:
         """Make an empty draft."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+import msgspec
+
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.io.files import open_text
 
@@ -97,3 +99,10 @@ class _Stream:
             self._lines_before += self._text.count("\n", 0, self._at)
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
+
+
+def decode_json(content: bytes | bytearray) -> Any:
+    try:
+        return msgspec.json.decode(content)
+    except msgspec.DecodeError:  # It is the quicker by far, but takes no NaN.
+        return json.loads(content)

@@ -136,7 +136,8 @@ class RunManifest(Manifest, frozen=True, kw_only=True):
     init: str | None  # a digest of the weights that it started from
     head_file: str | None = None  # the name of the file that a user's own head was in, for messages alone
     validated_on_training_photos: bool = False
-    precision: Literal["fp32", "bf16"] | None = None  # that it trains in. Version 1 did not say.
+    device: str | None = None  # the kind that it trains on. Version 1 did not say, nor the next.
+    precision: Literal["fp32", "bf16"] | None = None
     onednn: bool = False  # whether its float32 products are oneDNN's
     begun_in_version_1: bool = False  # Then it has no checksums or list of photos, and validates on every photo.
 

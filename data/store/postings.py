@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regionfeat.data.io.json_stream import decode_json
 from regionfeat.data.regions import Labels, Regions
-from regionfeat.data.store.records import decode_json, decode_regions
+from regionfeat.data.store.records import decode_regions
 
 POSTING = np.dtype([("term", "<i8"), ("slot", "<u4"), ("score", "<f4")])
 NONE = -1  # in place of a label's id

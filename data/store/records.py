@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
+from regionfeat.data.io.json_stream import decode_json
 from regionfeat.data.regions import (
     OPTIONAL_COLUMNS,
     GraphSource,
@@ -71,13 +71,6 @@ def encode_scene_graph(graph: SceneGraph) -> bytes:
 
 def decode_scene_graph(record: bytes | bytearray) -> SceneGraph:
     return scene_graph_from(**decode_json(record))
-
-
-def decode_json(record: bytes | bytearray) -> Any:
-    try:
-        return msgspec.json.decode(record)
-    except msgspec.DecodeError:  # It is the quicker by far, but takes no NaN, which an imported score may be.
-        return json.loads(record)
 
 
 def scene_graph_from(

@@ -222,7 +222,7 @@ def _write(
             return _write_here_and_upload(store, writer, weights, out, parts)
         remove(out / writer.file_name)
         # `receipts` is made once the draft is whole.
-        if not (receipts.exists() and writer.file_in(writer.draft(out)).exists()):
+        if not (receipts.exists() and writer.is_intact(writer.draft(out))):
             remove(receipts)
             remove(writer.draft(out))
             writer.begin(writer.draft(out), store, names)

@@ -28,7 +28,6 @@ MOST_CANDIDATES = 1000
 
 _MOST_NEIGHBOURS_KEPT = 20_000
 _NEIGHBOURS = 30
-_MOST_RANKED_WORDS = 64  # of one image; five captions have about 20
 _SAME_PHOTO = 0.9999  # the cosine of one photo's mean region, extracted twice
 _FEWEST_PASSES, _MOST_PASSES, _ENOUGH_IMAGES = 3, 8, 16_000
 _LEARNING_RATE = 2e-3
@@ -151,7 +150,7 @@ class Ranking(_Scored):
             layer.copy_(torch.stack(learnt[:fold] + learnt[fold + 1 :]).mean(dim=0))
 
     def loss(self, batch: Batch, words: Tensor, layers: Iterable[Tensor]) -> Tensor:
-        return self._loss(self._scores_by_fold(batch, layers), self._counts(words) > 0)
+        return self._loss(self._scores_by_fold(batch, layers), self._counts(words) > 0, words.shape[1])
 
     def scores(self, batch: Batch) -> Tensor:
         return self._scores_by_fold(batch, self.weights)
@@ -174,8 +173,8 @@ class Ranking(_Scored):
     def _scores(self, inputs: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
         return _affine(inputs, weights)
 
-    def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
-        own = present.float().topk(min(_MOST_RANKED_WORDS, present.shape[1]), dim=1)  # (I, W), with some absent
+    def _loss(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
+        own = present.float().topk(min(most_present, present.shape[1]), dim=1)  # (I, W), with some absent
         absent = ~present & (self.candidates != PADDING)
         hinges = (1 - scores.gather(1, own.indices)[..., None] + scores[:, None]).relu()  # (I, W, M)
         return (hinges * own.values[..., None] * absent[:, None]).sum()
@@ -192,7 +191,7 @@ class RegionWise(Ranking):
         logits = _affine(inputs, weights) - mask.sum(dim=1).log()[:, None, None] - 4
         return (functional.softplus(logits) * mask[..., None]).sum(dim=1)
 
-    def _loss(self, scores: Tensor, present: Tensor) -> Tensor:
+    def _loss(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
         return torch.where(present, -(-(-scores.clamp(min=1e-6)).expm1()).log(), scores).sum()
 
 

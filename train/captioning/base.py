@@ -135,9 +135,9 @@ class Captioner(nn.Module, ABC, Generic[Context]):
         device, by_step = captions.words.device, WordsByStep.of(captions.lengths)
         places = send(by_step.texts, device), send(by_step.steps, device)
         previous = functional.pad(captions.words, (1, 0), value=END)[places]
-        image_of, images = captions.image_of[by_step.texts], len(state[0])
-        words = RowsByImage(image_of, images, device)
-        rows = {count: RowsByImage(image_of[:count], images, device) for count in set(by_step.counts)}
+        image_of = captions.image_of[by_step.texts]
+        words = RowsByImage(image_of, device)
+        rows = {count: RowsByImage(image_of[:count], device) for count in set(by_step.counts)}
 
         inputs, notes = self.before(context, previous, words)
         state = tuple(part.index_select(0, words.image_of[: by_step.counts[0]]) for part in state)

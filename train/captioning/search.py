@@ -29,7 +29,7 @@ class _Ensemble:
 
     def step(self, parents: Tensor, previous: Tensor, image_of: Tensor) -> Tensor:
         """`parents` are rows of the last step, or at the first step the images."""
-        votes, rows = [], RowsByImage(image_of, len(self._decoders[0].batch.regions), image_of.device)
+        votes, rows = [], RowsByImage(image_of, image_of.device)
         for number, (model, _, own) in enumerate(self._decoders):
             state = tuple(part.index_select(0, parents) for part in self._states[number])
             words = previous if own is None else own[previous]
@@ -76,9 +76,9 @@ def sample(
     model: Captioner[Any], context: Any, state: State, image_of: Tensor, most_words: int, temperature: float
 ) -> Captions:
     """A caption drawn for each of `image_of`, which is on the host."""
-    images, device = len(state[0]), state[0].device
+    device = model.word_bias.device
     words = torch.full((len(image_of), most_words), PADDING, device=device)
-    going, rows = torch.arange(len(image_of), device=device), RowsByImage(image_of, images, device)
+    going, rows = torch.arange(len(image_of), device=device), RowsByImage(image_of, device)
     previous, state = torch.full_like(going, END), tuple(part[rows.image_of] for part in state)
     for step in range(most_words):
         chances, state = model.step(context, previous, state, rows)
@@ -91,6 +91,6 @@ def sample(
             if not len(kept):
                 break
             going, previous, state = going[kept], previous[kept], tuple(part[kept] for part in state)
-            rows = RowsByImage(image_of[going], images, device)
+            rows = RowsByImage(image_of[going], device)
     is_end = (words == END).long()
     return Captions.decoded(words.masked_fill(is_end.cumsum(dim=1) > is_end, PADDING), image_of)

@@ -21,7 +21,9 @@ _OPTIMIZER, _RANDOM_STATE = "optimizer/", "random state"
 _TYPE_NAMES = {
     **{getattr(torch, f"float{bits}"): f"F{bits}" for bits in (16, 32, 64)},
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{torch.uint8: "U8", torch.bool: "BOOL", torch.bfloat16: "BF16", torch.complex64: "C64"},
+    **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{torch.float8_e4m3fn: "F8_E4M3", torch.float8_e5m2: "F8_E5M2"},
+    **{torch.bool: "BOOL", torch.bfloat16: "BF16", torch.complex64: "C64"},
 }
 
 

@@ -22,7 +22,10 @@ class OneDnnProducts(TorchDispatchMode):
     ) -> Any:
         if not named and (operator is _MM or operator is _ADDMM):
             *added, left, right = arguments
-            if left.dtype == right.dtype == torch.float32 and left.numel() * right.shape[1] >= _LEAST_MULTIPLICATIONS:
+            are_plain = all(
+                side.dtype == torch.float32 and side.is_cpu and side.layout == torch.strided for side in arguments
+            )
+            if are_plain and left.numel() * right.shape[1] >= _LEAST_MULTIPLICATIONS:
                 return product(left, right).add_(added[0]) if added else product(left, right)
         return operator(*arguments, **(named or {}))
 

@@ -20,12 +20,12 @@ def last_state(gru: nn.GRU, embedding: nn.Embedding, batch: Batch) -> Tensor:
 
 
 def all_states(layer: nn.Module, vectors: Tensor, batch: Batch) -> Tensor:
-    """One layer's state at every real word: (words, E) gives (words, H), both in `Batch.real_words` order."""
+    """A recurrent layer's state at every real word: (words, E) gives (words, H), both in `Batch.real_words` order."""
     texts, steps, counts = WordsByStep.of(batch.lengths)
     order = (batch.lengths.cumsum(0) - batch.lengths)[texts] + steps
     forth, back = send(torch.stack([order, order.argsort()]), vectors.device)
     inputs = vectors.index_select(0, forth)
-    if inputs.is_cpu and isinstance(layer, nn.LSTM):
+    if inputs.is_cpu and isinstance(layer, nn.LSTM) and layer.bias and len(list(layer.parameters())) == 4:  # one layer
         return _lstm_states(layer, inputs, counts).index_select(0, back)
     with torch.autocast(inputs.device.type, enabled=False):  # cuDNN would take float16, whose gradients underflow
         packed = PackedSequence(inputs.to(next(layer.parameters()).dtype), torch.tensor(counts))

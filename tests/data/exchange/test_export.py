@@ -7,6 +7,7 @@ import json
 import pickle
 import re
 import sys
+from unittest.mock import Mock
 
 import h5py
 import lmdb
@@ -233,6 +234,18 @@ def test_an_export_stopped_just_after_its_file_got_its_name_is_made_whole(store,
             regionfeat.export(store, format, out, shard_size=3)
     regionfeat.export(store, format, out, shard_size=3)
     regionfeat.export(store, format, tmp_path / "unbroken", shard_size=3)
+    assert visible_files(out) == visible_files(tmp_path / "unbroken")
+
+
+def test_a_draft_that_was_cut_short_is_begun_again(store, out, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("regionfeat.data.exchange.oscar.OscarWriter.finish", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            regionfeat.export(store, "oscar-tsv", out, shard_size=3)
+    (draft,) = out.glob(".*/features")
+    draft.write_bytes(draft.read_bytes()[:-9])
+    assert regionfeat.export(store, "oscar-tsv", out, shard_size=3).already_written == 0
+    regionfeat.export(store, "oscar-tsv", tmp_path / "unbroken", shard_size=3)
     assert visible_files(out) == visible_files(tmp_path / "unbroken")
 
 

@@ -26,7 +26,7 @@ def test_every_version_is_read(value, version):
 
 
 def test_a_cut_array_is_refused():
-    with pytest.raises(ValueError, match="smaller"):
+    with pytest.raises(ValueError, match="cut short"):
         read_array(npy_bytes(MATRIX)[:-2])
 
 

@@ -101,3 +101,9 @@ def test_a_users_own_head_is_not_rounded_unasked(colours, tmp_path, monkeypatch)
     timed_as(monkeypatch, 4, 2, 1)
     regionfeat.train_head(colours / "test", Own, tmp_path / "run", settings={"width": 320, "epochs": 1}, device="cpu")
     assert RUN.read_manifest(tmp_path / "run").precision == "fp32"
+
+
+def test_a_sparse_product_is_left_to_torch():
+    dense = torch.arange(256.0 * 256).view(256, 256)
+    with Arithmetic(onednn=True).products():
+        assert (torch.eye(256).to_sparse() @ dense).equal(dense)
