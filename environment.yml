@@ -1,16 +1,8 @@
-# `make` builds this, swapping cpu* for cuda* on a machine with an NVIDIA GPU, and then installs regionfeat with pip.
-# With a GPU on Arm, it leaves detectron2 out.
+# `make` builds this, and pip then installs the latest libraries. Beam and h5py have no build for Python 3.15 yet.
 name: regionfeat
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - detectron2=*=cpu*
-  - pytorch>=2.10,<2.15
-  - spacy
-  - spacy-model-en_core_web_lg
-  # PyPI's pyarrow loads the system's C++ library, after which conda-forge's torch cannot be imported.
-  - pyarrow
-  - scikit-image
+  - python=3.14
   - pip

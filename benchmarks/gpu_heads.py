@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from benchmarks.fairness import as_baseline
-from benchmarks.plain_heads import PLAIN, with_torchs_dropout
+from benchmarks.plain_heads import PLAIN
 from regionfeat.data.manifests.schemas import Sizes
 from regionfeat.train.batch import Batch, Graphs
 from regionfeat.train.engine.arithmetic import Arithmetic, choose_arithmetic
 from regionfeat.train.engine.devices import repeatable
 from regionfeat.train.heads import HEADS
 from regionfeat.train.heads.base import Head
+from regionfeat.train.heads.layers import with_torchs_dropout
 
 _SIZES = Sizes(words=12_000, word_width=300, features=2048, answers=3129)
 _REGIONS, _WORDS, _QUESTIONS_PER_IMAGE, _SCENE_NODES, _WALKS = 36, 14, 5, 60, 50

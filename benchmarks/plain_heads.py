@@ -11,15 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from regionfeat.train.batch import Batch, Graphs
-from regionfeat.train.heads.layers import Dropout
-
-
-def with_torchs_dropout(model: nn.Module) -> nn.Module:
-    for layer in list(model.modules()):
-        for name, child in layer.named_children():
-            if isinstance(child, Dropout):
-                setattr(layer, name, nn.Dropout(child.p))
-    return model
 
 
 def unit(x: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from torch.nn import functional
 
 from benchmarks import plain_captioners
 from benchmarks.measuring import seconds
-from benchmarks.plain_heads import PLAIN, with_torchs_dropout
+from benchmarks.plain_heads import PLAIN
 from regionfeat.data.dataset.reader import Dataset
 from regionfeat.train.batch import Batch, Graphs
+from regionfeat.train.heads.layers import with_torchs_dropout
 from regionfeat.train.inputs.numbered_lists import Rows
 from regionfeat.train.run import Run
 

@@ -35,6 +35,7 @@ from regionfeat.train.captioning.base import CaptionSettings
 from regionfeat.train.captioning.objective import CaptioningObjective
 from regionfeat.train.engine.arithmetic import Arithmetic, choose_arithmetic
 from regionfeat.train.engine.devices import repeatable, require_devices, training_device
+from regionfeat.train.heads.layers import with_torchs_dropout
 from regionfeat.train.inputs.split import Split, split_examples
 from regionfeat.train.inputs.vocabulary import Vocabulary
 from regionfeat.train.models import ModelClass, model_class
@@ -119,6 +120,8 @@ def train_head(
     with RUN.claim(out) as existing, repeatable(place):
         torch.manual_seed(chosen.seed)
         model, sizes = new_model(kind.build, chosen, vocabulary, data.images, sources, origin)
+        if is_of_version_1:  # so that it ends as it would have
+            with_torchs_dropout(model)
         # A user's own head may not bear autocast, so on a CPU it rounds only when told to.
         is_exact = chosen.precision == "auto" and kind.file is not None and place.type == "cpu"
         arithmetic = choose_arithmetic("fp32" if is_exact else chosen.precision, place, model)

@@ -2,8 +2,8 @@
 
 import io
 import pickle
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -57,9 +57,13 @@ _ADMITTED: dict[str, Callable[..., object]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class PlainUnpickler(pickle.Unpickler):
+    """A subclass may admit more, by its full name."""
+
+    admitted: ClassVar[Mapping[str, Callable[..., object]]] = _ADMITTED
+
     def find_class(self, module: str, name: str) -> Any:
-        admitted = _ADMITTED.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}")
+        admitted = self.admitted.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}")
         if admitted is None:
             raise pickle.UnpicklingError(f"it names {module}.{name}; only plain data and numpy arrays are read")
         # A new function each time, since a pickle can set attributes on whatever it is given.
@@ -68,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
 
 def load_plain(data: bytes) -> Any:
     """Arrays are filled in where they are the whole pickle, or the values of dicts that are, two deep."""
-    return _unwrapped(_Unpickler(io.BytesIO(data), encoding="latin-1").load(), depth=2)
+    return _unwrapped(PlainUnpickler(io.BytesIO(data), encoding="latin-1").load(), depth=2)
 
 
 def _unwrapped(value: Any, depth: int) -> Any:

@@ -63,7 +63,7 @@ class FasterRcnn(Family):
         except ImportError as error:
             raise RegionfeatError(
                 f"the detectron2 engine cannot be loaded ({error}). "
-                "Install it with `conda install -c conda-forge detectron2`, or leave out --engine"
+                "`make env DETECTRON2=1` builds .env-detectron2, which has it; or leave out --engine"
             ) from error
         return Detectron2Engine(state, weights.labels, architecture, device)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from regionfeat.data.errors import RegionfeatError
 from regionfeat.data.exchange.pickles import load_plain
 from regionfeat.extract.settings import VISUAL_GENOME_WEIGHTS
+from regionfeat.extract.weights.legacy_format import load_legacy
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -41,7 +42,7 @@ def load_checkpoint(path: Path, shapes: Shapes, device: torch.device) -> dict[st
 
 
 def load_layer(path: Path, name: str) -> tuple[Tensor, Tensor]:
-    """One layer's weight and bias, as float32. Except of a .pkl, the rest is mapped and never read."""
+    """One layer's weight and bias, as float32. Where the format allows, the rest is mapped and never read."""
     state = _known_state(path)
     if not {f"{name}.weight", f"{name}.bias"} <= state.keys():
         raise RegionfeatError(f"{path} has no layer {name}. Use a checkpoint in the hub's layout")
@@ -84,8 +85,10 @@ def _read(path: Path) -> dict[str, Tensor]:
             state: Any = load_file(path)
         elif path.suffix == ".pkl":
             state = load_plain(path.read_bytes())
+        elif zipfile.is_zipfile(path):
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         else:
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            state = load_legacy(path)
     except Exception as error:  # Each container format fails with its own exception types.
         raise RegionfeatError(
             f"{path} cannot be read as plain tensors ({type(error).__name__}): it is incomplete, "

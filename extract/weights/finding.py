@@ -2,8 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -35,13 +34,13 @@ class Weights:
     side_files: tuple[Path, ...]
     architecture: Architecture | None = None  # if `train-detector` made them
     checked_sha256: str | None = None  # if finding the checkpoint took hashing it
+    # Not a cached property, which would grow the object while another thread pickles it for a worker.
+    _hashed: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def sha256(self) -> str:
-        return self.checked_sha256 or self._hashed
-
-    @cached_property
-    def _hashed(self) -> str:
-        return file_digest(self.checkpoint)
+        if not self._hashed:
+            self._hashed.append(self.checked_sha256 or file_digest(self.checkpoint))
+        return self._hashed[0]
 
     def files(self) -> dict[str, Path]:
         """Each under the name that it needs in a folder of weights."""

@@ -149,7 +149,7 @@ def test_an_output_that_is_no_local_place_is_refused_by_every_command(chain, out
     assert sorted(os.listdir()) == before
 
 
-DEEP = "[" * 100_000 + "]" * 100_000
+DEEP = "[" * 1_000_000 + "]" * 1_000_000
 
 
 @pytest.mark.parametrize(

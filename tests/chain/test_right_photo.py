@@ -149,6 +149,11 @@ def test_an_export_of_an_extracted_store_comes_back_as_its_kind(chain, format):
     chain("import", "export", "--out", "back")
     chain.prepare("back", "q.csv", "again")
     assert regionfeat.open_store("back").fingerprint == regionfeat.open_store("store").fingerprint
-    assert chain.facts("evaluate", "run", "again")["accuracy"] == chain.facts("evaluate", "run", "dataset")["accuracy"]
+    if format == "tsv":  # which has no place for labels
+        assert "reads its regions' labels" in chain("evaluate", "run", "again")
+    else:
+        assert (
+            chain.facts("evaluate", "run", "again")["accuracy"] == chain.facts("evaluate", "run", "dataset")["accuracy"]
+        )
     if format == "parquet":
         assert "20 copied" in chain("merge", "back", "store", "--out", "both")

@@ -62,6 +62,8 @@ def test_given_rows_keep_their_order_and_a_rerun_notices_other_boxes(seeded_weig
     cli("extract", pictures[0], "--out", tmp_path / "other", *options[2:])
     assert "different boxes" in cli("merge", tmp_path / "s", tmp_path / "other", "--out", tmp_path / "both").stderr
 
+
+def test_detectron2_refuses_boxes_of_another_size_too(seeded_weights, pictures):
     pytest.importorskip("detectron2")
     extractor = regionfeat.Extractor(seeded_weights, engine="detectron2", **SMALL)
     with pytest.raises(regionfeat.UnreadableImageError, match="drawn on another size"):
@@ -82,7 +84,7 @@ def test_shares_are_scaled_and_a_broken_label_file_fails_alone(seeded_weights, p
     assert "1 already stored" in cli("extract", pictures[0], *options).stdout
 
 
-def test_both_engines_give_one_grid(seeded_weights, pictures):
+def test_detectron2_gives_the_same_grid(seeded_weights, pictures):
     pytest.importorskip("detectron2")
     tuned, reference = (
         regionfeat.Extractor(seeded_weights, grid=3, engine=engine, **SMALL)(pictures[1])

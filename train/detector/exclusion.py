@@ -28,9 +28,7 @@ def without_listed(images: list[AnnotatedImage], path: Path) -> list[AnnotatedIm
             )
         _log.warning("The annotations have no coco_id, so the numbers in %s are taken for their own, not COCO's", path)
     kept = [
-        image
-        for image in images
-        if image_stem(image.reference) not in stems and coco_ids.keys().isdisjoint(_coco_ids(image))
+        image for image in images if image_stem(image.reference) not in stems and _coco_ids(image).isdisjoint(coco_ids)
     ]
     if len(kept) == len(images):
         _log.warning("None of the %s photos in %s is in the annotations, so it leaves nothing out", len(entries), path)

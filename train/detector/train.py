@@ -81,7 +81,7 @@ def train_detector(
     if _IMPORT_ERROR:
         raise RegionfeatError(
             f"training a detector needs detectron2, which cannot be loaded ({_IMPORT_ERROR}). "
-            "Install it with `conda install -c conda-forge detectron2`"
+            "`make env DETECTRON2=1` builds .env-detectron2, which has it"
         )
     out, chosen = local_output_path(out, "a run"), choose_settings(preset, settings or {})
     where, workers = _hardware(device, workers)

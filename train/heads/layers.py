@@ -24,6 +24,15 @@ class Dropout(nn.Dropout):
         return input * mask.mul_(1 / (1 - self.p))
 
 
+def with_torchs_dropout(model: nn.Module) -> nn.Module:
+    """Changes the model so that it draws the masks that torch does."""
+    for layer in list(model.modules()):
+        for name, child in layer.named_children():
+            if isinstance(child, Dropout):
+                setattr(layer, name, nn.Dropout(child.p))
+    return model
+
+
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     """A layer that keeps its signal's size through a ReLU. At torch's default scale it fades, and learning crawls."""
     layer = nn.Linear(inputs, outputs)

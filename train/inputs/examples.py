@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -35,6 +36,8 @@ _MOST_READING_THREADS = {"cpu": 2, "cuda": 4}
 _MOST_TOGETHER = 8
 _BLANK = Regions("", 1, 1, np.ones((1, BLIND_FEATURE_WIDTH), np.float32), np.array([[0, 0, 1, 1]], np.float32))
 _WORDS_PER_LABEL = 3
+
+_log = logging.getLogger(__name__)
 
 
 def read_examples(datasets: Sequence[Dataset], settings: Settings, tokeniser: int | None = None) -> pa.Table:
@@ -86,7 +89,7 @@ class Examples:
     def __init__(
         self, datasets: Sequence[ImageSource], table: pa.Table, vocabulary: Vocabulary, settings: Settings
     ) -> None:
-        self._settings = settings
+        self._settings, self._has_warned = settings, False
         self._word_numbers = {word: number for number, word in enumerate(vocabulary.words) if settings.uses_labels}
         self._words = vocabulary.number_words(table["words"])
         self._table, self._vocabulary = table, vocabulary
@@ -194,6 +197,9 @@ class Examples:
         """(N, W). They are padding in an imported record that has no labels."""
         names = regions.labels.objects
         if regions.object_ids is None:
+            if not self._has_warned:
+                self._has_warned = True
+                _log.warning("Warning: this head reads its regions' labels, and %s has none", regions.id)
             return np.full((len(regions), _WORDS_PER_LABEL), PADDING)
         if id(names) not in self._words_of_labels:  # by identity, since a store's records share one tuple
             self._words_of_labels[id(names)] = names, self._vocabulary.number_names(names, _WORDS_PER_LABEL)

@@ -98,7 +98,7 @@ def test_the_default_weights_take_a_new_user_from_photos_to_a_score(
     assert (kept_in(cache), store.exists()) == ([], False)
 
     mirror.faults[NAME] = ["cut"]
-    assert cli(*extract).exit_code == 0
+    assert (fetched := cli(*extract)).exit_code == 0, fetched.stderr
     manifest = regionfeat.open_store(store).manifest
     assert manifest.weights == VISUAL_GENOME_WEIGHTS
     assert manifest.fingerprint.weights_sha256 == file_digest(cache / NAME)
@@ -122,7 +122,7 @@ def test_download_writes_a_folder_that_a_mirror_can_serve(cli, mirror, tmp_path)
     assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == mirror.files
 
 
-def test_fine_tuning_starts_from_the_download(mirror, cache):
+def test_fine_tuning_a_detector_starts_from_the_download(mirror, cache):
     pytest.importorskip("detectron2")
     from regionfeat.train.detector.presets import choose_settings
     from regionfeat.train.detector.start import find_start

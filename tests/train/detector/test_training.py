@@ -496,4 +496,4 @@ def test_without_detectron2_it_says_how_to_install_it(tmp_path):
     command = [sys.executable, "-c", program, "train-detector", "images", "boxes.json", "--out", tmp_path / "out"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert "conda install -c conda-forge detectron2" in result.stderr
+    assert "make env DETECTRON2=1" in result.stderr

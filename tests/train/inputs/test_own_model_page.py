@@ -58,7 +58,10 @@ def test_lxmert_is_trained_on_the_real_regions_alone(after_the_loop, tmp_path, m
 
 
 def test_pytorch_geometric_gets_each_images_relations(after_the_loop):
-    pytest.importorskip("torch_geometric")
+    try:
+        pytest.importorskip("torch_geometric")
+    except AttributeError as error:
+        pytest.skip(f"this torch_geometric does not import on this torch: {error}")
     exec(GEOMETRIC, names := dict(after_the_loop))
     graphs, batch = names["graphs"], names["batch"]
     records = [names["train"].dataset.store[image_id] for image_id in batch.image_ids]
