@@ -63,12 +63,16 @@ def test_given_rows_keep_their_order_and_a_rerun_notices_other_boxes(seeded_weig
     assert "different boxes" in cli("merge", tmp_path / "s", tmp_path / "other", "--out", tmp_path / "both").stderr
 
 
-def test_detectron2_refuses_boxes_of_another_size_too(seeded_weights, pictures):
+def test_detectron2_takes_given_boxes_alike(seeded_weights, pictures):
     pytest.importorskip("detectron2")
     extractor = regionfeat.Extractor(seeded_weights, engine="detectron2", **SMALL)
     with pytest.raises(regionfeat.UnreadableImageError, match="drawn on another size"):
         extractor(pictures[0], [[200, 10, 300, 50]])
-    reference = extractor(pictures[0], boxes)
+    boxes = [[40, 30, 90, 80], [0, 0, 160, 120], [40, 30, 41, 31]]
+    reference, regions = (
+        each(pictures[0], boxes)
+        for each in (extractor, regionfeat.Extractor(seeded_weights, precision="fp32", **SMALL))
+    )
     assert cosines(regions.features, reference.features).min() >= 0.9999
 
 
