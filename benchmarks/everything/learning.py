@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +77,9 @@ def other_training(bench: Bench) -> Iterator[Row]:
     (table := bench.folder / "boxes.csv").write_text("\n".join(["image,x1,y1,x2,y2,label", *rows]))
     options = ["--out", bench.folder / "detector", "--preset", "small", "--steps", 3 * bench.scale, "--holdout", 0]
     (listing := bench.folder / "photos.txt").write_text("\n".join(str(photo.resolve()) for photo in bench.photos))
-    ours = time_command("train-detector", listing, table, *options)
-    yield Row("train-detector --preset small", f"{3 * bench.scale} steps", ours, "importing torch", torch_start)
+    if find_spec("detectron2"):
+        ours = time_command("train-detector", listing, table, *options)
+        yield Row("train-detector --preset small", f"{3 * bench.scale} steps", ours, "importing torch", torch_start)
     ours = time_command("download", "--weights", bench.weights, "--out", copy := bench.folder / "downloaded")
     yield Row("download, from a folder", "", ours, "copying the output", copy_seconds(copy))
 

@@ -123,7 +123,9 @@ class Trunk:
                     shortcut: Callable[[Tensor], Tensor] | None = convolution(layers.shortcut, stride, relu=False)
                 else:
                     shortcut = every_second_cell if halves else None
-                spatial = spatial_convolution(*layers.spatial.folded(state), stride)
+                # The last stage has too few cells to repay Winograd's larger weights.
+                kind = spatial_convolution if stage < len(layout.depths) - 1 else Convolution
+                spatial = kind(*layers.spatial.folded(state), stride=stride)
                 self.blocks.append(
                     Bottleneck(convolution(layers.reduce), spatial, convolution(layers.expand), shortcut)
                 )

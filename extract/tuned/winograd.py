@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regionfeat.extract.tuned.convolution import onednn_linear
+from regionfeat.extract.tuned.convolution import Convolution, onednn_linear
 
 _TILE, _PATCH = 4, 6
 # With these, and infinity, float32's error stays near the direct form's. The textbook's 1 and 2 triple it.
@@ -31,11 +31,8 @@ class WinogradConvolution:
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         self.forth, kernel, self.back = _transforms()
-        taps = (
-            weight.flatten(1).T.contiguous().view(-1, 9, len(weight)).transpose(0, 1).flatten(1)
-        )  # (9, inputs outputs)
-        # As a grouped convolution these would be packed again for each size of photo.
-        self.weights = onednn_linear(kernel, taps.T, None).view(_TERMS, -1, len(weight)).mT.unbind()
+        spectrum = onednn_linear(kernel, weight.reshape(-1, 9), None).view(-1, weight.shape[1], 1, 1)
+        self.products = Convolution(spectrum, bias.new_zeros(len(spectrum)), groups=_TERMS, relu=False)
         self.bias = bias
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -43,8 +40,9 @@ class WinogradConvolution:
         sources, places = _tiling(height, width)
         cells = functional.pad(inputs[0].permute(1, 2, 0).reshape(-1, channels), (0, 0, 0, 1))
         spectra = onednn_linear(self.forth, cells.index_select(0, sources).view(_TERMS, -1).T, None)
-        terms = zip(spectra.view(_TERMS, -1, channels), self.weights, strict=True)
-        products = torch.stack([onednn_linear(tiles, weight, None) for tiles, weight in terms])  # (36, tiles, outputs)
+        spectra = spectra.view(_TERMS, -1, channels).transpose(0, 1).flatten(1)  # (tiles, 36 channels)
+        products = self.products(spectra[None, None].permute(0, 3, 1, 2))[0, :, 0].T
+        products = products.unflatten(1, (_TERMS, -1)).transpose(0, 1)  # (36, tiles, outputs)
         outputs = onednn_linear(self.back, products.flatten(1).T, None).view(-1, len(self.bias)).index_select(0, places)
         return outputs.add_(self.bias).relu_().view(1, height, width, -1).permute(0, 3, 1, 2)
 
