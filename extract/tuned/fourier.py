@@ -13,7 +13,7 @@ from torch import Tensor
 from regionfeat.extract.tuned.convolution import Convolution
 
 SIDE = 7
-# The products take this many grids, or half. More counts could mean packing their large weights again and again.
+# The products always take this many grids. Another count could mean packing their large weights again.
 MOST_GRIDS = 48
 
 _PERIOD = SIDE + 1
@@ -65,11 +65,10 @@ class FourierConvolution:
     def __call__(self, grids: Tensor) -> Tensor:
         count = len(grids)
         cells = grids.permute(0, 2, 3, 1).reshape(count, SIDE * SIDE, -1)
-        padded = MOST_GRIDS if count > MOST_GRIDS // 2 else MOST_GRIDS // 2
-        spectra = cells.new_empty(padded, self.terms, cells.shape[2])
+        spectra = cells.new_empty(MOST_GRIDS, self.terms, cells.shape[2])
         torch.bmm(self.forth.expand(count, -1, -1), cells, out=spectra[:count])
         spectra[count:] = 0
-        spectra = self.products(spectra.view(1, 1, padded, -1).permute(0, 3, 1, 2))
-        spectra = spectra.permute(0, 2, 3, 1).reshape(padded, self.terms, -1)[:count]  # (grids, T, outputs)
+        spectra = self.products(spectra.view(1, 1, MOST_GRIDS, -1).permute(0, 3, 1, 2))
+        spectra = spectra.permute(0, 2, 3, 1).reshape(MOST_GRIDS, self.terms, -1)[:count]  # (grids, T, outputs)
         cells = torch.bmm(self.back.expand(count, -1, -1), spectra).relu_()
         return cells.view(count, SIDE, SIDE, -1).permute(0, 3, 1, 2)
