@@ -11,6 +11,9 @@ import regionfeat
 from benchmarks.archives import write_archive
 from benchmarks.measuring import seconds, warm_seconds
 from regionfeat.extract.settings import DETR_WEIGHTS
+import torch
+from regionfeat.train.run import Run
+from regionfeat.data.dataset.reader import Dataset
 
 
 def extractor_map(weights: Path, photos: list[Path]) -> float:
@@ -64,6 +67,13 @@ def loading(path: Path) -> float:
         return sum(len(batch.words) for batch in DataLoader(dataset, 64, shuffle=True, collate_fn=dataset.collate))
 
     return warm_seconds(epoch)
+
+
+def reading_batches(run: Path, dataset: Path) -> float:
+    """The trainer's own data path at its hardest: shuffled freely, so nearly every question brings an image."""
+    examples = Run(run, device := torch.device("cpu")).examples(Dataset(dataset))
+    batches = np.array_split(np.random.default_rng(0).permutation(len(examples)), max(1, len(examples) // 128))
+    return warm_seconds(lambda: sum(len(rows) for rows, _ in examples.load(batches, device)))
 
 
 def archive_of(photos: list[Path], path: Path) -> Path:
