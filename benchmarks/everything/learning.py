@@ -39,7 +39,13 @@ def _beyond_one_run(bench: Bench, table: Path, dataset: Path, amount: str) -> It
     )
     run, once = bench.folder / "topdown", ["--epochs", 1, "--set", "holdout=0"]
     ours = bench.python("reading_batches", run, dataset)
-    yield Row("the trainer's batches, shuffled freely", amount, ours, "reading the store", bench.baseline("reading", bench.store))
+    yield Row(
+        "the trainer's batches, shuffled freely",
+        amount,
+        ours,
+        "reading the store",
+        bench.baseline("reading", bench.store),
+    )
     plain = bench.baseline("plain_head", "topdown", run, dataset, True)
     for name, flags in (("--init", [run]), ("--workers", [2, "--head", "topdown"])):
         ours = time_command("train", dataset, name, *flags, "--out", bench.folder / f"with {name}", *once)

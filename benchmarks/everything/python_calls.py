@@ -4,16 +4,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
 import regionfeat
 from benchmarks.archives import write_archive
 from benchmarks.measuring import seconds, warm_seconds
-from regionfeat.extract.settings import DETR_WEIGHTS
-import torch
-from regionfeat.train.run import Run
 from regionfeat.data.dataset.reader import Dataset
+from regionfeat.extract.settings import DETR_WEIGHTS
+from regionfeat.train.run import Run
 
 
 def extractor_map(weights: Path, photos: list[Path]) -> float:
