@@ -71,12 +71,13 @@ def test_a_layer_gives_the_same_whatever_shapes_it_met_before():
         assert torch.equal(layer(maps), Convolution(weight, bias)(maps))
 
 
-@pytest.mark.skipif(not cpu_has_int8(), reason="this processor has no exact 8-bit products")
+@pytest.mark.skipif(not convolution.HAS_ONEDNN, reason="needs oneDNN")
 def test_integer_convolution_is_the_direct_form_rounded():
     torch.manual_seed(0)
     weight, bias = torch.randint(-127, 128, (32, 16, 3, 3)).float(), 9000 * torch.randn(32)
     weight[:, 0, 0, 0] = 127  # so that the weights are exact in 8 bits
-    inputs, residual = (torch.randint(256, (5, 7, 7, n), dtype=torch.uint8).permute(0, 3, 1, 2) for n in (16, 32))
+    top = 256 if cpu_has_int8() else 128  # Below that no processor clips a pair of products.
+    inputs, residual = (torch.randint(top, (5, 7, 7, n), dtype=torch.uint8).permute(0, 3, 1, 2) for n in (16, 32))
     direct, layer = functional.conv2d(0.5 * inputs, weight, bias, padding=1), QuantisedConvolution(weight, bias)
     for zero, addend in ((0, None), (128, None), (0, Integers(residual.clone(), 300.0, 128))):
         expected = (direct + (300.0 * (residual - 128.0) if addend else 0)) / 1000 + zero
