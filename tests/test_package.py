@@ -76,3 +76,12 @@ Optimizer("adam", [weight]).step(0.1)"""
 def test_the_gpu_benchmark_needs_only_torch_and_torchvision():
     loaded = modules_loaded_by(f"sys.path.append({str(ROOT)!r}); import benchmarks.gpu; regionfeat.Extractor")
     assert not loaded & {"apache_beam", "detectron2", "lmdb", "pyarrow", "xxhash", "huggingface_hub", "safetensors"}
+
+
+def test_a_command_that_has_loaded_torchs_compiler_ends_quietly():
+    code = """
+from regionfeat.pipelines.runners.process_tuning import load_torch_for_heads, tune_own_process
+tune_own_process()
+load_torch_for_heads()
+import torchvision"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr == ""

@@ -26,9 +26,17 @@ def is_own_main_thread() -> bool:
     return hasattr(_tuned, "here")
 
 
+def _spare_the_last_collection() -> None:
+    """Ending would search all of torch's objects for garbage. But Triton prints a list of any that are left."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
+    else:
+        gc.freeze()
+
+
 def tune_own_process() -> None:
     _tuned.here = True
-    atexit.register(gc.freeze)  # or ending would first search all of torch's objects for garbage
+    atexit.register(_spare_the_last_collection)
     import pyarrow as pa
 
     # pyarrow's first array imports pandas, only to ask whether its argument came from there. It remembers a failure.

@@ -29,7 +29,7 @@ MOST_CANDIDATES = 1000
 _MOST_NEIGHBOURS_KEPT = 20_000
 _NEIGHBOURS = 30
 _SAME_PHOTO = 0.9999  # the cosine of one photo's mean region, extracted twice
-_FEWEST_PASSES, _MOST_PASSES, _ENOUGH_IMAGES = 3, 8, 16_000
+_PASSES = 8
 _LEARNING_RATE = 2e-3
 
 
@@ -135,36 +135,32 @@ class Ranking(_Scored):
 
     def __init__(self, sizes: Sizes, most: int) -> None:
         super().__init__(sizes, most)
-        self.passes = min(max(_FEWEST_PASSES, _ENOUGH_IMAGES // max(sizes.images, 1)), _MOST_PASSES)
         self.register_buffer("weights", torch.zeros(FOLDS, sizes.features + 1, len(self.candidates)))
 
     def fit(self, candidates: Tensor, read: Callable[[int], WordBatches], arithmetic: Arithmetic) -> None:
         super().fit(candidates, read, arithmetic)
-        task = _RankingTask(self, read(self.passes), arithmetic)
+        task = _RankingTask(self, read(_PASSES), arithmetic)
         # The step is scaled so that a score moves alike whatever the features' width.
         schedule = Schedule(_LEARNING_RATE * (256 / self.weights.shape[1]) ** 0.5, "constant", task.data.steps)
         Trainer(task, Optimizer("adam", task.model.parameters()), schedule).fit()
-        # A layer has learnt from one fold. The mean of four is as good as one that learnt from all four.
-        learnt = [layer.detach() for layer in task.model.parameters()]
-        for fold, layer in enumerate(self.weights):
-            layer.copy_(torch.stack(learnt[:fold] + learnt[fold + 1 :]).mean(dim=0))
+        self.weights.copy_(torch.stack(list(task.model.parameters())).detach())
 
     def loss(self, batch: Batch, words: Tensor, layers: Iterable[Tensor]) -> Tensor:
-        return self._loss(self._scores_by_fold(batch, layers), self._counts(words) > 0, words.shape[1])
+        """Each fold's layer learns from the other folds' images."""
+        present, folds, inputs = self._counts(words) > 0, folds_of(batch), self._inputs(batch)
+        total = inputs.new_zeros(())
+        for fold, layer in enumerate(layers):
+            rows = _rows_to_compute(others := folds != fold)
+            scores = self._scores(inputs[rows], batch.region_mask[rows], layer).to(inputs.dtype)
+            total = total + (self._losses(scores, present[rows], words.shape[1]) * others[rows]).sum()
+        return total
 
     def scores(self, batch: Batch) -> Tensor:
-        return self._scores_by_fold(batch, self.weights)
-
-    def _scores_by_fold(self, batch: Batch, layers: Iterable[Tensor]) -> Tensor:
-        """Each image's, by the layer of its fold: (I, M)."""
-        folds, inputs, mask = folds_of(batch), self._inputs(batch), batch.region_mask
+        folds, inputs = folds_of(batch), self._inputs(batch)
         scores = inputs.new_zeros(len(folds), len(self.candidates))
-        for fold, layer in enumerate(layers):
-            if folds.is_cpu:
-                (own,) = (folds == fold).nonzero(as_tuple=True)
-                scores[own] = self._scores(inputs[own], mask[own], layer).to(scores.dtype)
-            else:  # A GPU scores every image sooner than it could say which are this fold's.
-                scores = self._scores(inputs, mask, layer).where((folds == fold)[:, None], scores)
+        for fold, layer in enumerate(self.weights):
+            rows = _rows_to_compute(own := folds == fold)
+            scores[rows] += self._scores(inputs[rows], batch.region_mask[rows], layer) * own[rows, None]
         return scores
 
     def _inputs(self, batch: Batch) -> Tensor:
@@ -173,11 +169,11 @@ class Ranking(_Scored):
     def _scores(self, inputs: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
         return _affine(inputs, weights)
 
-    def _loss(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
+    def _losses(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
         own = present.float().topk(min(most_present, present.shape[1]), dim=1)  # (I, W), with some absent
         absent = ~present & (self.candidates != PADDING)
         hinges = (1 - scores.gather(1, own.indices)[..., None] + scores[:, None]).relu()  # (I, W, M)
-        return (hinges * own.values[..., None] * absent[:, None]).sum()
+        return (hinges * own.values[..., None] * absent[:, None]).sum(dim=(1, 2))
 
 
 class RegionWise(Ranking):
@@ -191,8 +187,8 @@ class RegionWise(Ranking):
         logits = _affine(inputs, weights) - mask.sum(dim=1).log()[:, None, None] - 4
         return (functional.softplus(logits) * mask[..., None]).sum(dim=1)
 
-    def _loss(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
-        return torch.where(present, -(-(-scores.clamp(min=1e-6)).expm1()).log(), scores).sum()
+    def _losses(self, scores: Tensor, present: Tensor, most_present: int) -> Tensor:
+        return torch.where(present, -(-(-scores.clamp(min=1e-6)).expm1()).log(), scores).sum(dim=1)
 
 
 class _RankingTask(Task[tuple[Batch, Tensor]]):
@@ -207,6 +203,11 @@ class _RankingTask(Task[tuple[Batch, Tensor]]):
         with self.arithmetic.autocast(batch[1].device):
             loss = self.predictor.loss(*batch, self.model.parameters())
         yield Loss({"loss": loss})
+
+
+def _rows_to_compute(wanted: Tensor) -> Tensor | slice:
+    """A GPU computes every row sooner than it could say which are wanted."""
+    return wanted.nonzero()[:, 0] if wanted.is_cpu else slice(None)
 
 
 def _affine(inputs: Tensor, weights: Tensor) -> Tensor:
