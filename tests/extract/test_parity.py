@@ -116,7 +116,7 @@ def test_float32_gives_the_lxmert_ports_regions(real_data, standin_weights):
 def test_detectron2_gives_the_lxmert_ports_regions(real_data, standin_weights):
     pytest.importorskip("detectron2")
     extractor = regionfeat.Extractor(standin_weights, regions=36, engine="detectron2")
-    assert_exact(standin_agreement(real_data, extractor, slice(1)))
+    assert_exact(standin_agreement(real_data, extractor, slice(2)))
 
 
 @pytest.mark.parametrize("precision", usable_precisions(CPU, fast=True), ids=lambda precision: precision.name)
